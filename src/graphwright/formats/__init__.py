@@ -1,0 +1,1 @@
+"""TensorFlow's file formats. This is the only package that knows protobuf."""

@@ -1,0 +1,316 @@
+"""Graphs and function bodies: the one path by which nodes are changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphwright.ir.attributes import Attrs
+from graphwright.ir.dtypes import DType
+from graphwright.ir.node import Effect, Node, Value
+from graphwright.ir.signature import Argument, Signature
+
+if TYPE_CHECKING:
+    from graphwright.ir.module import Module
+
+PARAM = "#Param"
+RESULT = "#Result"
+DONE = "#Done"
+
+
+class Graph:
+    """A set of uniquely named nodes. Every edit is journalled and noted for the worklist."""
+
+    def __init__(self, module: Module, name: str = "") -> None:
+        self.module = module
+        self.name = name
+        self.nodes: dict[str, Node] = {}
+        self.pinned: dict[Node, None] = {}
+        """The roots: nodes that stay, under their names, whether or not anything uses them."""
+        self.feeds: frozenset[Value] = frozenset()
+        """Values that a caller may replace, so nothing follows from how they are computed."""
+        self.touched: dict[Node, None] = {}
+        """Nodes that are new, or whose inputs or facts changed, since the worklist last looked."""
+        self.released: dict[Node, None] = {}
+        """Nodes that lost a user since then."""
+        self._record = module.journal.record
+        self._suffixes: dict[str, int] = {}
+
+    def __iter__(self) -> Iterator[Node]:
+        """The nodes in order of creation. The graph may be edited meanwhile."""
+        return (node for node in sorted(self.nodes.values(), key=_id) if node.alive)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} of {len(self)} nodes>"
+
+    def unique_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self.nodes:
+            self._suffixes[wanted] = suffix = self._suffixes.get(wanted, 0) + 1
+            name = f"{wanted}_{suffix}"
+        return name
+
+    # Nodes
+
+    def add(
+        self,
+        op: str,
+        signature: Signature | None,
+        name: str,
+        attrs: Attrs,
+        output_types: Iterable[DType],
+        inputs: Iterable[Value] = (),
+        controls: Iterable[Node] = (),
+        device: str = "",
+        extra: bytes = b"",
+    ) -> Node:
+        """Add a node, under `name` if that is free. `ops.Builder` is the convenient way."""
+        node = Node(self, self.module.next_id(), self.unique_name(name), op, signature, attrs)
+        node.device = device
+        node.extra = extra
+        node.outputs = [Value(node, index, dtype) for index, dtype in enumerate(output_types)]
+        self._attach(node, list(inputs), dict.fromkeys(controls))
+        self._record(self._detach, node)
+        return node
+
+    def add_copy(
+        self,
+        original: Node,
+        inputs: Iterable[Value] = (),
+        controls: Iterable[Node] = (),
+        name: str = "",
+    ) -> Node:
+        """Add a node like one of any graph, with other edges."""
+        types = [value.dtype for value in original.outputs]
+        return self.add(
+            original.op,
+            original.signature,
+            name or original.name,
+            original.attrs,
+            types,
+            inputs,
+            controls,
+            original.device,
+            original.extra,
+        )
+
+    def remove(self, *nodes: Node) -> None:
+        """Remove nodes that nothing else uses or follows."""
+        for node in nodes:
+            inputs, controls = node.inputs, node.controls
+            self._detach(node)
+            self._record(self._attach, node, inputs, controls)
+        for node in nodes:
+            if node.followers or node.has_uses or node in self.pinned:
+                raise ValueError(f"{node} was removed while still in use")
+
+    def rename(self, node: Node, name: str) -> None:
+        """Give a node this name if it is free, or else one like it."""
+        if name != node.name:
+            old = node.name
+            self._set_name(node, self.unique_name(name))
+            self._record(self._set_name, node, old)
+
+    def set_attrs(self, node: Node, **changes: Any) -> None:
+        """Set attributes that do not affect the node's types. None removes one."""
+        attrs = {
+            key: value for key, value in {**node.attrs, **changes}.items() if value is not None
+        }
+        if attrs != node.attrs:
+            self.module.journal.assign(node, "attrs", attrs)
+            self.touched[node] = None
+
+    def set_device(self, node: Node, device: str) -> None:
+        if device != node.device:
+            self.module.journal.assign(node, "device", device)
+            self.touched[node] = None
+
+    def pin(self, node: Node) -> None:
+        if node not in self.pinned:
+            self.pinned[node] = None
+            self._record(self.pinned.pop, node)
+
+    def unpin(self, node: Node) -> None:
+        if node in self.pinned:
+            del self.pinned[node]
+            self.touched[node] = None
+            self._record(self.pinned.setdefault, node)
+
+    def feed(self, *values: Value) -> None:
+        """Mark values as fed, and pin their nodes."""
+        self.module.journal.assign(self, "feeds", self.feeds | set(values))
+        for value in values:
+            self.pin(value.node)
+            self.touched[value.node] = None
+
+    def must_keep(self, node: Node) -> bool:
+        """Whether a node stays even when nothing uses it."""
+        return node in self.pinned
+
+    # Edges
+
+    def set_inputs(self, node: Node, inputs: Iterable[Value]) -> None:
+        old = node.inputs
+        self._set_inputs(node, list(inputs))
+        self._record(self._set_inputs, node, old)
+
+    def set_input(self, node: Node, slot: int, value: Value) -> None:
+        old = node.inputs[slot]
+        self._set_input(node, slot, value)
+        self._record(self._set_input, node, slot, old)
+
+    def replace_uses(self, old: Value, new: Value) -> None:
+        if old is not new:
+            for user, slot in list(old.uses):
+                self.set_input(user, slot, new)
+
+    def add_control(self, node: Node, before: Node) -> None:
+        if before not in node.controls:
+            self._link(node, before)
+            self._record(self._unlink, node, before)
+
+    def remove_control(self, node: Node, before: Node) -> None:
+        self._unlink(node, before)
+        self._record(self._link, node, before)
+
+    def move_followers(self, old: Node, new: Iterable[Node]) -> None:
+        """Make what waits for `old` wait for these instead."""
+        new = list(new)
+        for follower in list(old.followers):
+            self.remove_control(follower, old)
+            for before in new:
+                self.add_control(follower, before)
+
+    def replace_node(self, old: Node, new: Node) -> None:
+        """Hand a node's uses, followers, name and pin to another, and remove it."""
+        for before, after in zip(old.outputs, new.outputs):
+            self.replace_uses(before, after)
+        self.move_followers(old, [new])
+        if old in self.pinned:
+            self.unpin(old)
+            self.pin(new)
+        self.remove(old)
+        self.rename(new, old.name)
+
+    # The edits themselves, which also serve to undo one another.
+
+    def _attach(self, node: Node, inputs: list[Value], controls: dict[Node, None]) -> None:
+        self.nodes[node.name] = node
+        self.touched[node] = None
+        node.alive, node.inputs, node.controls = True, inputs, controls
+        for slot, value in enumerate(inputs):
+            value.uses[node, slot] = None
+        for before in controls:
+            before.followers[node] = None
+
+    def _detach(self, node: Node) -> None:
+        del self.nodes[node.name]
+        for slot, value in enumerate(node.inputs):
+            del value.uses[node, slot]
+            self.released[value.node] = None
+        for before in node.controls:
+            del before.followers[node]
+            self.released[before] = None
+        node.alive, node.inputs, node.controls = False, [], {}
+
+    def _set_name(self, node: Node, name: str) -> None:
+        del self.nodes[node.name]
+        node.name = name
+        self.nodes[name] = node
+
+    def _set_inputs(self, node: Node, inputs: list[Value]) -> None:
+        controls = node.controls
+        self._detach(node)
+        self._attach(node, inputs, controls)
+
+    def _set_input(self, node: Node, slot: int, value: Value) -> None:
+        old = node.inputs[slot]
+        del old.uses[node, slot]
+        node.inputs[slot] = value
+        value.uses[node, slot] = None
+        self.released[old.node] = None
+        self.touched[node] = None
+
+    def _link(self, node: Node, before: Node) -> None:
+        node.controls[before] = None
+        before.followers[node] = None
+        self.touched[node] = None
+
+    def _unlink(self, node: Node, before: Node) -> None:
+        del node.controls[before], before.followers[node]
+        self.released[before] = None
+        self.touched[node] = None
+
+
+class Function(Graph):
+    """A function body whose types are all known.
+
+    Each argument is a PARAM node and each result a RESULT node. The controls of `done` are the
+    nodes that must have run when a call finishes: TensorFlow's `control_ret`.
+    """
+
+    def __init__(self, module: Module, name: str) -> None:
+        super().__init__(module, name)
+        self.params: tuple[Node, ...] = ()
+        self.results: tuple[Node, ...] = ()
+        self.attrs: Attrs = {}
+        self.extra = b""
+        self.declared_stateful = False
+        self.private = False
+        """One node alone refers to it, so it may rely on what that node passes."""
+        self.done = self.add(DONE, None, DONE, {}, ())
+        self.pin(self.done)
+
+    @property
+    def param_values(self) -> list[Value]:
+        return [param.output for param in self.params]
+
+    @property
+    def result_values(self) -> list[Value]:
+        return [result.inputs[0] for result in self.results]
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(
+            self.name,
+            tuple(Argument(param.name, param.output.dtype) for param in self.params),
+            tuple(Argument(result["name"], result["T"]) for result in self.results),
+            stateful=self.declared_stateful,
+        )
+
+    def must_keep(self, node: Node) -> bool:
+        # TensorFlow runs a body's stateful nodes even if no result needs them.
+        return node in self.pinned or node.effect is Effect.WRITE
+
+    def new_param(self, name: str, dtype: DType, attrs: Attrs | None = None) -> Node:
+        """A parameter that `set_interface` has yet to place."""
+        return self.add(PARAM, None, name, attrs or {}, [dtype])
+
+    def new_result(self, name: str, value: Value, dtype: DType | None = None) -> Node:
+        """A result that `set_interface` has yet to place."""
+        attrs = {"name": name, "T": dtype or value.dtype.base}
+        return self.add(RESULT, None, RESULT, attrs, (), [value])
+
+    def set_interface(
+        self, params: Sequence[Node] | None = None, results: Sequence[Node] | None = None
+    ) -> None:
+        """Choose and order the parameters and results. Those left out are removed."""
+        for field, nodes in (("results", results), ("params", params)):
+            if nodes is None:
+                continue
+            chosen = set(nodes)
+            for node in getattr(self, field):
+                if node not in chosen:
+                    self.unpin(node)
+                    self.move_followers(node, [])
+                    self.remove(node)
+            for node in nodes:
+                self.pin(node)
+            self.module.journal.assign(self, field, tuple(nodes))
+
+
+def _id(node: Node) -> int:
+    return node.id

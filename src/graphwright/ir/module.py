@@ -1,0 +1,78 @@
+"""A main graph with its function library."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+from graphwright.ir.attributes import Attrs
+from graphwright.ir.graph import Function, Graph
+from graphwright.ir.journal import Journal
+from graphwright.ir.signature import Signature
+
+
+class FunctionSource(Protocol):
+    """A function as it was read. Most of a library is never decoded further than this."""
+
+    @property
+    def signature(self) -> Signature: ...
+
+    @property
+    def attrs(self) -> Attrs: ...
+
+    @property
+    def is_template(self) -> bool:
+        """Whether its types or attributes depend on the caller's."""
+
+    def mentions(self) -> Iterable[str]:
+        """The names of the ops and functions in its body."""
+
+    def instantiate(self, module: Module, name: str, bindings: Attrs) -> Function: ...
+
+
+class Module:
+    def __init__(self) -> None:
+        self.journal = Journal()
+        self.next_id = itertools.count().__next__
+        self.main = Graph(self)
+        self.library: dict[str, Function | FunctionSource] = {}
+        self.gradients: Mapping[str, str] = {}
+        """For a function with a custom gradient, the function that computes it."""
+        self.exported: frozenset[str] = frozenset()
+        """Functions that are called from outside: their names and signatures must stay."""
+        self.custom_ops: Mapping[str, Signature] = {}
+        """Ops that TensorFlow lacks but the model describes."""
+        self.producer = 0
+        """The GraphDef version, which decides what some attributes mean."""
+        self.extra = b""
+        self.library_extra: bytes | None = None
+        self._suffixes: dict[str, int] = {}
+
+    def function(self, name: str) -> Function | None:
+        """The body of a library function, decoded on first use. None if absent or a template."""
+        entry = self.library.get(name)
+        if entry is None or isinstance(entry, Function):
+            return entry
+        if entry.is_template:
+            return None
+        function = self.library[name] = entry.instantiate(self, name, {})
+        self.journal.record(self.library.__setitem__, name, entry)
+        return function
+
+    def unique_function_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self.library:
+            self._suffixes[wanted] = suffix = self._suffixes.get(wanted, 0) + 1
+            name = f"{wanted}_{suffix}"
+        return name
+
+    def add_function(self, function: Function) -> Function:
+        """Put a function in the library, under its name if that is free."""
+        function.name = self.unique_function_name(function.name)
+        self.library[function.name] = function
+        self.journal.record(self.library.pop, function.name)
+        return function
+
+    def remove_function(self, name: str) -> None:
+        self.journal.record(self.library.__setitem__, name, self.library.pop(name))

@@ -1,0 +1,166 @@
+"""Nodes and the values that they produce. Only `Graph` changes their edges and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphwright.ir.attributes import Attrs
+from graphwright.ir.dtypes import DType
+from graphwright.ir.shapes import PartialShape, Shape, Size
+from graphwright.ir.signature import Signature
+from graphwright.ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphwright.ir.graph import Graph
+
+
+class Effect(IntEnum):
+    """What running a node does besides computing its outputs. Each level adds a restriction."""
+
+    PURE = 0
+    UNIQUE = 1
+    """Never merged or folded: a placeholder, a handle, a random draw."""
+    READ = 2
+    """Also keeps its place among the writes."""
+    WRITE = 3
+    """Also runs even if nothing uses its result: a write, an assertion, anything unknown."""
+
+
+class Contents(NamedTuple):
+    """What a resource handle or a TensorList holds."""
+
+    dtype: DType
+    shape: PartialShape
+    length: Size | None = None
+
+
+class Value:
+    """One output of a node, with its uses and the facts that inference has found.
+
+    A fact holds in every run in which the node succeeds.
+    """
+
+    __slots__ = ("const", "contents", "dtype", "elements", "index", "node", "shape", "uses")
+
+    def __init__(self, node: Node, index: int, dtype: DType) -> None:
+        self.node = node
+        self.index = index
+        self.dtype = dtype
+        self.uses: dict[tuple[Node, int], None] = {}
+        self.shape: Shape = None
+        self.const: Tensor | None = None
+        self.elements: tuple[Size | None, ...] | None = None
+        """The partly known items of a short integer vector or scalar, such as a shape."""
+        self.contents: Contents | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.node.name}:{self.index}"
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def users(self) -> list[Node]:
+        return list(dict.fromkeys(user for user, _ in self.uses))
+
+    def __repr__(self) -> str:
+        return f"<{self.name} {self.dtype}{'[*]' if self.shape is None else list(self.shape)}>"
+
+
+class Node:
+    __slots__ = (
+        "alive",
+        "attrs",
+        "controls",
+        "device",
+        "effect",
+        "extra",
+        "followers",
+        "graph",
+        "id",
+        "inputs",
+        "name",
+        "op",
+        "ordered",
+        "outputs",
+        "rank",
+        "sealed",
+        "signature",
+        "volatile",
+    )
+
+    def __init__(
+        self, graph: Graph, id: int, name: str, op: str, signature: Signature | None, attrs: Attrs
+    ) -> None:
+        self.graph = graph
+        self.id = id
+        self.name = name
+        self.op = op
+        self.signature = signature
+        """None for an op that neither TensorFlow nor the model describes."""
+        self.attrs = attrs
+        """Only those that are written out. `node[name]` falls back on the op's default."""
+        self.device = ""
+        self.extra = b""
+        """Encoded fields that we do not interpret."""
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.controls: dict[Node, None] = {}
+        """The nodes that must finish first."""
+        self.followers: dict[Node, None] = {}
+        """The nodes that have this one among their controls."""
+        self.alive = True
+
+        # Set by analysis. Until then, the answers that allow the least.
+        self.effect = Effect.WRITE
+        self.ordered = True
+        """It is, or comes after, a read or a write, so depending on it means something."""
+        self.sealed = True
+        """It may be dead or lie in a v1 frame, so no rewrite may touch it."""
+        self.volatile = True
+        """Its output may share a buffer with a variable that is updated in place."""
+        self.rank = 0
+        """Its place in a topological order."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.attrs or self.signature is None:
+            return self.attrs[name]
+        return self.signature.defaults[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def has_uses(self) -> bool:
+        for value in self.outputs:  # noqa: SIM110 (a hot path: a generator is three times slower)
+            if value.uses:
+                return True
+        return False
+
+    def predecessors(self) -> list[Node]:
+        """The nodes behind its inputs and controls, possibly with repeats."""
+        nodes = [value.node for value in self.inputs]
+        if self.controls:
+            nodes += self.controls
+        return nodes
+
+    def successors(self) -> Iterator[Node]:
+        """The nodes that use or follow it, possibly with repeats."""
+        for value in self.outputs:
+            for user, _ in value.uses:
+                yield user
+        yield from self.followers
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name!r}>"

@@ -1,0 +1,91 @@
+"""Shapes whose unknown sizes have names, so that equal sizes are known to be equal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
+
+if TYPE_CHECKING:
+    from graphwright.ir.node import Node
+
+
+class Symbol(NamedTuple):
+    """The size of one axis of one value: the place where an unknown size first appears."""
+
+    node_id: int
+    port: int
+    axis: int
+    node: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Dim:
+    """A size known only at run time: a positive factor times symbols. It may be 0 or 1."""
+
+    factor: int
+    symbols: tuple[Symbol, ...]
+
+    def __mul__(self, other: Size) -> Size:
+        if isinstance(other, Dim):
+            return Dim(self.factor * other.factor, tuple(sorted(self.symbols + other.symbols)))
+        if other < 0:
+            raise ValueError("a size is never negative")
+        return Dim(self.factor * other, self.symbols) if other else 0
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        names = [f"?{s.node_id}.{s.port}.{s.axis}" for s in self.symbols]
+        return "*".join([str(self.factor)] * (self.factor != 1) + names)
+
+
+Size: TypeAlias = int | Dim
+Shape: TypeAlias = tuple[Size, ...] | None
+"""What inference knows of a value. None is an unknown rank."""
+PartialShape: TypeAlias = Sequence[Size | None] | None
+"""What a shape function returns. Inference gives each None a symbol of its own."""
+
+
+def is_static(shape: PartialShape) -> TypeGuard[tuple[int, ...]]:
+    return shape is not None and all(type(size) is int for size in shape)
+
+
+def static_sizes(shape: PartialShape) -> tuple[int, ...] | None:
+    """The shape as TensorFlow writes it, with -1 for each size that is not a number."""
+    if shape is None:
+        return None
+    return tuple(size if isinstance(size, int) else -1 for size in shape)
+
+
+def product(sizes: Iterable[Size | None]) -> Size | None:
+    total: Size = 1
+    unknown = False
+    for size in sizes:
+        if size is None:
+            unknown = True
+        else:
+            total = total * size
+    return None if unknown and total != 0 else total
+
+
+def quotient(total: Size | None, part: Size | None) -> Size | None:
+    """`total / part` when it provably leaves no remainder. Only valid where `part` is not 0."""
+    if total is None or part is None or part == 0:
+        return None
+    factor, symbols = (total, []) if isinstance(total, int) else (total.factor, [*total.symbols])
+    divisor = part if isinstance(part, int) else part.factor
+    for symbol in () if isinstance(part, int) else part.symbols:
+        if symbol not in symbols:
+            return None
+        symbols.remove(symbol)
+    if factor % divisor or divisor < 0:
+        return None
+    return Dim(factor // divisor, tuple(symbols)) if symbols else factor // divisor
+
+
+def join(a: PartialShape, b: PartialShape) -> PartialShape:
+    """What is known of a value that has either shape."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(m if m == n else None for m, n in zip(a, b))

@@ -1,0 +1,55 @@
+"""Walks over graphs. None recurses: real chains are 100,000 nodes deep."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from graphwright.errors import ModelError
+from graphwright.ir.graph import Graph
+from graphwright.ir.node import Node
+
+BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+
+
+def reachable(
+    roots: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]] = Node.predecessors
+) -> dict[Node, None]:
+    """The roots and all that they lead to: by default, all that they need."""
+    found = dict.fromkeys(roots)
+    stack = list(found)
+    while stack:
+        for node in neighbours(stack.pop()):
+            if node not in found:
+                found[node] = None
+                stack.append(node)
+    return found
+
+
+def topological(nodes: Graph | Collection[Node]) -> list[Node]:
+    """The nodes, each after those of them that it needs. Back edges of v1 loops do not count."""
+    waiting = set(nodes.nodes.values() if isinstance(nodes, Graph) else nodes)
+    order: list[Node] = []
+    open_nodes: set[Node] = set()
+    for root in nodes:
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            if node in waiting and node not in open_nodes:
+                open_nodes.add(node)
+                for before in reversed(node.predecessors()):
+                    if before in waiting and before.op not in BACK_EDGE_OPS:
+                        if before in open_nodes:
+                            raise _cycle(before)
+                        stack.append(before)
+                continue
+            stack.pop()
+            if node in waiting:
+                waiting.remove(node)
+                open_nodes.remove(node)
+                order.append(node)
+    return order
+
+
+def _cycle(node: Node) -> ModelError:
+    return ModelError(
+        f"Node {node.name!r} depends on itself: the graph has a cycle that is not a loop. "
+        "Check the inputs of that node, or export the model again."
+    )

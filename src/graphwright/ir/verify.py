@@ -1,0 +1,42 @@
+"""The verifier: what must hold of every graph after every pass."""
+
+from graphwright.ir import dtypes
+from graphwright.ir.graph import RESULT, Graph
+from graphwright.ir.node import Node
+from graphwright.ir.traversal import topological
+
+
+class BrokenGraphError(Exception):
+    """A pass left a graph that TensorFlow would refuse."""
+
+
+def verify(graph: Graph) -> None:
+    for node in topological(graph):
+        for before in node.predecessors():
+            if not before.alive or before.graph is not graph:
+                raise BrokenGraphError(f"{node} needs {before}, which is not in {graph}")
+        if problem := type_mismatch(node):
+            raise BrokenGraphError(f"{node} in {graph} {problem}")
+    for node in graph.pinned:
+        if not node.alive:
+            raise BrokenGraphError(f"{node} must stay in {graph} but is gone")
+
+
+def type_mismatch(node: Node) -> str | None:
+    """How a node's inputs differ from what its signature and attributes say, if they do."""
+    if node.op == RESULT:
+        wanted = [node["T"]]
+    elif node.signature is None:
+        return None
+    else:
+        try:
+            wanted = node.signature.input_types(node.attrs)
+        except KeyError as missing:
+            return f"lacks the attribute {missing}"
+    if len(wanted) != len(node.inputs):
+        return f"has {len(node.inputs)} inputs but takes {len(wanted)}"
+    for slot, (dtype, value) in enumerate(zip(wanted, node.inputs)):
+        given = value.dtype
+        if given is not dtype and given.base is not dtype and given is not dtypes.unknown:
+            return f"takes {dtype} as input {slot} but is given {given}"
+    return None

@@ -1,0 +1,1 @@
+"""The declarations, one module for each family of ops. Importing a module registers it."""

@@ -1,0 +1,97 @@
+"""What we know of each op beyond its signature. One `declare` call says all of it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from graphwright.ir import Effect, dtypes
+from graphwright.ops.signatures import signature_of
+
+
+class ShapeError(Exception):
+    """A node's inputs contradict each other, so it fails whenever it runs."""
+
+
+class CannotEvaluate(Exception):
+    """A kernel declines: TensorFlow would fail on these inputs, or we cannot match its result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """An op's declaration. Each function takes the node, then one argument for each input.
+
+    Where the signature has several outputs or a list of them, a function returns a list with one
+    entry for each output tensor.
+    """
+
+    name: str
+    effect: Effect
+    shape: Callable[..., Any] | None = None
+    """From Values to a PartialShape. Raises ShapeError."""
+    elements: Callable[..., Any] | None = None
+    """From Values to the items of an int32 or int64 result of rank 0 or 1, None where unknown."""
+    contents: Callable[..., Any] | None = None
+    """From Values to the Contents of a handle or a list, or None."""
+    kernel: Callable[..., Any] | None = None
+    """From read-only arrays to an array. Raises CannotEvaluate."""
+    gradient: Callable[..., Any] | None = None
+    """From a Builder, the node and its outputs' gradients to its inputs' gradients."""
+    exact: bool = True
+    """Whether the kernel gives TensorFlow's floats bit for bit, and not just up to rounding."""
+    elementwise: bool = False
+    """Each element of its one output depends only on that element of the broadcast inputs."""
+    commutative: bool = False
+    moves_data: bool = False
+    """It only copies elements, and does no arithmetic on them."""
+    aliases: bool = False
+    """Its output may share the buffer of an input."""
+
+
+_DECLARED: dict[str, Op] = {}
+
+# TensorFlow marks these stateless, yet they talk to other devices, write in place or log.
+_EFFECTFUL_WORDS = (
+    "Inplace", "_ParallelConcat", "Send", "Recv", "Collective", "Nccl", "TPU", "Xla", "Debug",
+    "PyFunc", "Save", "Restore", "ReadFile", "MatchingFiles", "Queue", "AllToAll", "CrossReplica",
+)  # fmt: skip
+
+
+def declare(names: str | Iterable[str], effect: Effect | None = None, **knowledge: Any) -> None:
+    """Declare an op, or a family that shares everything. Without `effect` it is derived."""
+    for name in names.split() if isinstance(names, str) else names:
+        if name in _DECLARED:
+            raise ValueError(f"{name} is declared twice")
+        derived = _undeclared(name)
+        _DECLARED[name] = replace(
+            derived, effect=derived.effect if effect is None else effect, **knowledge
+        )
+
+
+def lookup(name: str) -> Op:
+    """The declaration of any op. One without a declaration gets a cautious one."""
+    return _DECLARED.get(name) or _undeclared(name)
+
+
+def declared() -> list[Op]:
+    return list(_DECLARED.values())
+
+
+@cache
+def _undeclared(name: str) -> Op:
+    return Op(name, _derived_effect(name))
+
+
+def _derived_effect(name: str) -> Effect:
+    signature = signature_of(name)
+    if signature is None or signature.stateful or not signature.outputs:
+        return Effect.WRITE
+    arguments = signature.inputs + signature.outputs
+    if (
+        any(argument.is_ref or argument.type is dtypes.resource for argument in arguments)
+        or any("func" in kind for kind in signature.attr_kinds.values())
+        or any(word in name for word in _EFFECTFUL_WORDS)
+    ):
+        return Effect.WRITE
+    # A dataset is a value, but iterating over one that two nodes share is not the same.
+    return Effect.UNIQUE if "Dataset" in name else Effect.PURE

@@ -1,0 +1,73 @@
+"""TensorFlow's op signatures and CPU kernels, each parsed when first asked for."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from graphwright.ir import Argument, FuncRef, ShapeAttr, Signature, dtypes
+from graphwright.ir.attributes import Attrs
+
+
+@cache
+def _lines() -> dict[str, str]:
+    lines = Path(__file__).with_name("signatures.jsonl").read_text().splitlines()
+    return {line[2 : line.index('"', 2)]: line for line in lines}
+
+
+@cache
+def _fields(op: str) -> dict[str, Any]:
+    return json.loads(_lines()[op])[1]
+
+
+def op_names() -> list[str]:
+    return list(_lines())
+
+
+def signature_of(op: str) -> Signature | None:
+    """The signature of one of TensorFlow's own ops."""
+    return _signature(op) if op in _lines() else None
+
+
+@cache
+def _signature(op: str) -> Signature:
+    fields = _fields(op)
+    attrs = fields["attrs"]
+    return Signature(
+        op,
+        tuple(map(_argument, fields["inputs"])),
+        tuple(map(_argument, fields["outputs"])),
+        {name: attr[0] for name, attr in attrs.items()},
+        {name: _default(*attr) for name, attr in attrs.items() if len(attr) > 1},
+        fields["stateful"],
+    )
+
+
+def has_cpu_kernel(op: str, attrs: Attrs) -> bool:
+    """Whether a stock CPU build accepts the op with these type attributes, and can run it."""
+    fields = _fields(op)
+    values = {**_signature(op).defaults, **attrs}
+
+    def allows(table: dict[str, list[int]]) -> bool:
+        for name, codes in table.items():
+            types = values[name] if isinstance(values[name], tuple) else (values[name],)
+            if any(dtype.code not in codes for dtype in types):
+                return False
+        return True
+
+    return allows(fields["allowed"]) and any(map(allows, fields["cpu"]))
+
+
+def _argument(fields: dict[str, Any]) -> Argument:
+    dtype = dtypes.from_code(fields["type"]) if "type" in fields else None
+    return Argument(**{**fields, "type": dtype})
+
+
+def _default(kind: str, value: Any) -> Any:
+    if kind.startswith("list("):
+        return tuple(_default(kind[5:-1], item) for item in value)
+    if kind == "type":
+        return dtypes.from_code(value)
+    if kind == "shape":
+        return ShapeAttr(None if value is None else tuple(value))
+    return FuncRef(value) if kind == "func" else value
