@@ -50,6 +50,8 @@ def has_cpu_kernel(op: str, attrs: Attrs) -> bool:
 
     def allows(table: dict[str, list[int]]) -> bool:
         for name, codes in table.items():
+            if "type" not in _signature(op).attr_kinds[name]:
+                continue  # GatherNd's kernels are also chosen by a string
             types = values[name] if isinstance(values[name], tuple) else (values[name],)
             if any(dtype.code not in codes for dtype in types):
                 return False
