@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ops.cases import Case, Output, all_cases
+from ops.graph_mode_cases import GRAPH_MODE_CASES, ops_within
 from tensorflow.python.eager.context import context
 from tensorflow.python.eager.execute import execute
 
@@ -28,7 +29,8 @@ ROUNDING_STEPS = {2: 4, 4: 32, 8: 64}
 
 def test_every_declaration_has_a_case():
     knowing = [op for op in ops.declared() if op.shape or op.kernel or op.elements or op.contents]
-    assert [op.name for op in knowing if op.name not in CASES] == []
+    covered = CASES.keys() | ops_within(GRAPH_MODE_CASES)
+    assert [op.name for op in knowing if op.name not in covered] == []
 
 
 @pytest.mark.parametrize("name", sorted(CASES))
@@ -113,7 +115,9 @@ class Trial:
         if node.op == "Const":
             results = [tf.constant(node["value"].array, tf.as_dtype(node["dtype"].code))]
         else:
-            attrs = [part for key, value in node.attrs.items() for part in (key, as_attr(value))]
+            defaults = node.signature.defaults.items()
+            given = {key: v for key, v in defaults if isinstance(v, DType)} | node.attrs
+            attrs = [part for key, value in given.items() for part in (key, as_attr(value))]
             inputs = [self.real[value] for value in node.inputs]
             results = execute(node.op.encode(), len(node.outputs), inputs, tuple(attrs), context())
         for value, result in zip(node.outputs, results or (), strict=True):

@@ -1,1 +1,5 @@
 """The declarations, one module for each family of ops. Importing a module registers it."""
+
+from graphwright.ops.families import control_flow, forwarding, gathering, random, shaping, state
+
+__all__ = ["control_flow", "forwarding", "gathering", "random", "shaping", "state"]
