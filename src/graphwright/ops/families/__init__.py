@@ -1,5 +1,29 @@
 """The declarations, one module for each family of ops. Importing a module registers it."""
 
-from graphwright.ops.families import control_flow, forwarding, gathering, random, shaping, state
+from graphwright.ops.families import (
+    control_flow,
+    elementwise,
+    forwarding,
+    gathering,
+    linalg,
+    media,
+    nn,
+    random,
+    reductions,
+    shaping,
+    state,
+)
 
-__all__ = ["control_flow", "forwarding", "gathering", "random", "shaping", "state"]
+__all__ = [
+    "control_flow",
+    "elementwise",
+    "forwarding",
+    "gathering",
+    "linalg",
+    "media",
+    "nn",
+    "random",
+    "reductions",
+    "shaping",
+    "state",
+]
