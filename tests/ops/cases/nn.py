@@ -1,6 +1,7 @@
 from itertools import product
 
 import numpy as np
+from tensorflow.python.framework.test_util import IsMklEnabled
 from ops.cases import COMPLEX, FLOATS, INTEGERS, Case, floats
 
 IMAGES, VOLUMES, CHANNELS = floats(2, 8, 7, 3), floats(2, 6, 5, 4, 3), floats(3)
@@ -61,6 +62,11 @@ def cells():
 
 SAME_SIZE = Case("Conv2D", IMAGES, FILTERS, **UNIT)
 LOW, HIGH = np.float32([-1, -2, -3]), np.float32([1, 2, 3])
+# oneDNN gives these the shape of their input, against TensorFlow's own shape function.
+EMPTY_RESULTS = [
+    Case("Conv2D", floats(1, 2, 2, 3), FILTERS, strides=[1, 1, 1, 1], padding="VALID"),
+    Case("Conv2D", IMAGES[:0], FILTERS, **UNIT),
+]
 CASES = [
     *windows(),
     *batch_norms(),
@@ -70,9 +76,8 @@ CASES = [
         for op in ["Conv2D", "DepthwiseConv2dNative"]
     ),
     Case("Conv2D", IMAGES, FILTERS, strides=[1, 1, 1, 1], padding="VALID", dilations=[1, 2, 3, 1]),
-    Case("Conv2D", floats(1, 2, 2, 3), FILTERS, strides=[1, 1, 1, 1], padding="VALID"),
     Case("Conv2D", floats(1, 4, 4, 6), FILTERS, **UNIT),
-    Case("Conv2D", IMAGES[:0], FILTERS, **UNIT),
+    *([] if IsMklEnabled() else EMPTY_RESULTS),
     Case("Conv2DBackpropInput", [8, 7], FILTERS, SAME_SIZE, dynamic=True, **UNIT),
     Case(
         "_FusedConv2D", IMAGES, FILTERS, [floats(4)], [], num_args=1, fused_ops=["BiasAdd"], **UNIT
