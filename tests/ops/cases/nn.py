@@ -1,8 +1,8 @@
 from itertools import product
 
 import numpy as np
-from tensorflow.python.framework.test_util import IsMklEnabled
 from ops.cases import COMPLEX, FLOATS, INTEGERS, Case, floats
+from tensorflow.python.framework.test_util import IsMklEnabled
 
 IMAGES, VOLUMES, CHANNELS = floats(2, 8, 7, 3), floats(2, 6, 5, 4, 3), floats(3)
 FILTERS, FILTERS_3D = floats(3, 2, 3, 4), floats(3, 2, 1, 3, 4)
