@@ -59,6 +59,12 @@ def as_shape(value: Value) -> Sizes | None:
     return sizes
 
 
+def as_partial_shape(vector: Value) -> PartialShape:
+    """A shape given as a vector with -1 for unknown sizes, or as a scalar for an unknown rank."""
+    items = flat_items(vector) if vector.rank == 1 else None
+    return items and [None if is_negative(item) else item for item in items]
+
+
 def total(sizes: Sizes) -> Size | None:
     """A sum of sizes. Symbolic ones add up only if they are multiples of one another."""
     result: Size = 0

@@ -39,14 +39,21 @@ def declare_mover(
 def checked(shape: Function, kernel: Function) -> Function:
     """A kernel that runs only on inputs that the shape function accepts."""
 
+    check = on_constants(shape)
+
     def run(node: Node, *arrays: Array) -> Any:
-        shape(node, *map(constant_value, node.inputs, arrays))
+        check(node, *arrays)
         return kernel(node, *arrays)
 
     return run
 
 
-def constant_value(like: Value, array: Array) -> Value:
+def on_constants(function: Function) -> Function:
+    """A function of Values, made to take arrays."""
+    return lambda node, *arrays: function(node, *map(_constant_value, node.inputs, arrays))
+
+
+def _constant_value(like: Value, array: Array) -> Value:
     """A value outside the graph, of which everything is known."""
     value = Value(like.node, like.index, like.dtype)
     value.shape, value.const = array.shape, Tensor.of(array)

@@ -9,9 +9,14 @@ from graphwright.ops.families import (
     media,
     nn,
     random,
+    rearranging,
     reductions,
     shaping,
+    size_arithmetic,
+    slicing,
     state,
+    tensor_lists,
+    text_and_sparse,
 )
 
 __all__ = [
@@ -23,7 +28,12 @@ __all__ = [
     "media",
     "nn",
     "random",
+    "rearranging",
     "reductions",
     "shaping",
+    "size_arithmetic",
+    "slicing",
     "state",
+    "tensor_lists",
+    "text_and_sparse",
 ]

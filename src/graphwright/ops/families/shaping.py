@@ -17,7 +17,7 @@ from graphwright.ops.index_vectors import (
     scalar_item,
     vector_items,
 )
-from graphwright.ops.movers import checked, constant_value, declare_mover
+from graphwright.ops.movers import checked, declare_mover, on_constants
 from graphwright.ops.registry import CannotEvaluate, declare
 from graphwright.ops.shape_math import (
     Sizes,
@@ -167,7 +167,7 @@ def _bitcast_shape(node: Node, x: Value) -> PartialShape:
 
 
 def _bitcast(node: Node, x: Array) -> Array:
-    shape = _bitcast_shape(node, constant_value(node.inputs[0], x))
+    shape = on_constants(_bitcast_shape)(node, x)
     return np.ascontiguousarray(x).ravel().view(node.output.dtype.numpy).reshape(shape)
 
 
@@ -322,7 +322,7 @@ def _float_range_length(start: Array, limit: Array, delta: Array) -> int | None:
 
 def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array:
     require(start.ndim == limit.ndim == delta.ndim == 0, "an input is no scalar")
-    (length,) = _range_shape(node, *map(constant_value, node.inputs, (start, limit, delta))) or ()
+    (length,) = on_constants(_range_shape)(node, start, limit, delta)
     if not isinstance(length, int) or (start.dtype.kind != "i" and start.itemsize < 4):
         raise CannotEvaluate(node.op)
     return start + np.arange(length).astype(start.dtype) * delta

@@ -1,0 +1,150 @@
+"""TensorLists. Their `contents` hold a shape that every element has, now and after any write.
+
+That is the shape that the list was declared with: the tensors put in say nothing of later ones.
+"""
+
+from collections.abc import Callable
+
+from graphwright.ir import Contents, Node, Size, Value
+from graphwright.ir.shapes import PartialShape, join
+from graphwright.ops.index_vectors import (
+    as_partial_shape,
+    axes_from,
+    chain,
+    count,
+    scalar_item,
+    size_at,
+    total,
+)
+from graphwright.ops.registry import declare
+from graphwright.ops.shape_math import constant_ints, known_size, merge, merge_sizes, scalar_shape
+
+
+def _element(handle: Value) -> PartialShape:
+    return handle.contents.shape if handle.contents else None
+
+
+def _length(handle: Value) -> Size | None:
+    return handle.contents.length if handle.contents else None
+
+
+def _holding(node: Node, element: PartialShape, length: Size | None) -> Contents:
+    dtype = node["element_dtype"]
+    return Contents(dtype, None if element is None else tuple(element), length)
+
+
+def _with_length(handle: Value, length: Size | None) -> Contents | None:
+    return handle.contents and handle.contents._replace(length=length)
+
+
+def _declare_producer(names: str, contents: Callable[..., Contents | None]) -> None:
+    # A list keeps the buffers of the tensors that are put into it.
+    declare(names, shape=scalar_shape, contents=contents, aliases=True)
+
+
+# Making and changing lists
+
+
+def _empty(node: Node, element: Value, limit: Value) -> Contents:
+    return _holding(node, as_partial_shape(element), 0)
+
+
+def _reserved(node: Node, element: Value, length: Value) -> Contents:
+    return _holding(node, as_partial_shape(element), known_size(length))
+
+
+def _from_tensor(node: Node, tensor: Value, element: Value) -> Contents:
+    return _holding(node, as_partial_shape(element), size_at(tensor, 0))
+
+
+def _after_set(node: Node, handle: Value, index: Value, item: Value) -> Contents | None:
+    return _with_length(handle, None if node["resize_if_index_out_of_bounds"] else _length(handle))
+
+
+def _after_push(node: Node, handle: Value, item: Value) -> Contents | None:
+    return _with_length(handle, total([_length(handle), 1]))
+
+
+def _resized(node: Node, handle: Value, length: Value) -> Contents | None:
+    return _with_length(handle, known_size(length))
+
+
+def _scatter(
+    node: Node, element: PartialShape, least: Size | None, tensor: Value, indices: Value
+) -> Contents:
+    places = constant_ints(indices)
+    length = None
+    if places is not None and isinstance(least, int):
+        length = max(least, max(places, default=-1) + 1)
+    # TensorFlow does not hold scattered rows against the declared shape.
+    return _holding(node, join(element, axes_from(tensor.shape, 1)), length)
+
+
+def _scattered(node: Node, tensor: Value, indices: Value, element: Value, *size: Value) -> Contents:
+    least = scalar_item(*size) if size else 0
+    return _scatter(node, as_partial_shape(element), least, tensor, indices)
+
+
+def _scattered_into(node: Node, handle: Value, tensor: Value, indices: Value) -> Contents:
+    return _scatter(node, _element(handle), _length(handle), tensor, indices)
+
+
+def _split(node: Node, tensor: Value, element: Value, lengths: Value) -> Contents:
+    declared = as_partial_shape(element)
+    return _holding(node, [None, *declared[1:]] if declared else None, count(lengths))
+
+
+_declare_producer("EmptyTensorList", _empty)
+_declare_producer("TensorListReserve", _reserved)
+_declare_producer("TensorListFromTensor", _from_tensor)
+_declare_producer("TensorListSetItem", _after_set)
+_declare_producer("TensorListPushBack", _after_push)
+_declare_producer("TensorListResize", _resized)
+_declare_producer("TensorListScatter TensorListScatterV2", _scattered)
+_declare_producer("TensorListScatterIntoExistingList", _scattered_into)
+_declare_producer("TensorListSplit", _split)
+
+# Reading lists
+
+
+def _item_shape(node: Node, handle: Value, *_: Value) -> PartialShape:
+    """The `element_shape` input counts only for an element that was never set."""
+    return _element(handle)
+
+
+def _after_pop(node: Node, handle: Value, element: Value) -> list[Contents | None]:
+    return [_with_length(handle, total([_length(handle), -1])), None]
+
+
+def _stack_shape(node: Node, handle: Value, element: Value) -> PartialShape:
+    promised = node["num_elements"]
+    length = merge_sizes(_length(handle), promised if promised >= 0 else None)
+    return chain([length], merge(_element(handle), as_partial_shape(element)))
+
+
+def _gather_shape(node: Node, handle: Value, indices: Value, element: Value) -> PartialShape:
+    return chain([count(indices)], merge(_element(handle), as_partial_shape(element)))
+
+
+def _concat_shapes(node: Node, handle: Value, *given: Value) -> list[PartialShape]:
+    element = as_partial_shape(given[0]) if given else node["element_shape"].partial
+    return [[None, *element[1:]] if element else None, (_length(handle),)]
+
+
+def _element_shape_shape(node: Node, handle: Value) -> PartialShape:
+    element = _element(handle)
+    return None if element is None else (len(element),)
+
+
+declare("TensorListGetItem", shape=_item_shape, aliases=True)
+declare(
+    "TensorListPopBack",
+    shape=lambda node, handle, element: [(), _item_shape(node, handle)],
+    contents=_after_pop,
+    aliases=True,
+)
+declare("TensorListStack", shape=_stack_shape)
+declare("TensorListGather", shape=_gather_shape)
+declare("TensorListConcat TensorListConcatV2", shape=_concat_shapes)
+declare("TensorListLength", shape=scalar_shape, elements=lambda node, handle: [_length(handle)])
+declare("TensorListElementShape", shape=_element_shape_shape, elements=_item_shape)
