@@ -16,6 +16,7 @@ CASES = [
     Case("MirrorPad", floats(2), [[2, 0]], mode="REFLECT", fails=True),
     Case("Reverse", X, [True, False, True]),
     Case("Reverse", X, [True], fails=True),
+    Case("Reverse", floats(0, 2), [True, False], fails=True),
     *(Case("ReverseV2", X, axes) for axes in ([], [0, -1])),
     Case("ReverseV2", Case("Shape", X), [0]),
     *(Case("ReverseV2", X, axes, fails=True) for axes in ([3], [2, -1])),

@@ -23,7 +23,7 @@ CASES = [
     Case("TensorListResize", LIST, 5),
     Case("TensorListScatter", X, [3, 0], ROW),
     *(Case("TensorListScatterV2", X, [3, 0], ROW, length) for length in (-1, 6)),
-    Case("TensorListScatterIntoExistingList", LIST, X, [0, 2]),
+    *(Case("TensorListScatterIntoExistingList", LIST, X, [0, last]) for last in (2, 4)),
     Case("TensorListScatterIntoExistingList", LIST, floats(1, 7), [0]),
     Case("TensorListSplit", X, [-1, 3, 4], LENGTHS),
     Case("TensorListGetItem", LIST, 1, -1, **FLOAT),

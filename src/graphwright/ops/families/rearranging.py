@@ -67,6 +67,7 @@ declare(
 
 def _reverse(node: Node, x: Array, flags: Array) -> Array:
     require(flags.shape == (x.ndim,), "there must be a flag for each axis")
+    require(x.size, "TensorFlow refuses some empty inputs")
     return np.flip(x, tuple(np.flatnonzero(flags).tolist()))
 
 

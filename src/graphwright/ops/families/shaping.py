@@ -222,9 +222,8 @@ def _summed_axes(first: Sizes | None, second: Sizes | None) -> list[list[int] | 
 
     Those are the axes where its padded shape has a 1, unless the two shapes are the same.
     """
-    if first is None or second is None:
+    if first is None or second is None or any(map(is_negative, first + second)):
         return [None, None]
-    require(not any(map(is_negative, first + second)), "a size is negative")
     broadcast(first, second)
     if first == second and None not in first:
         return [[], []]
@@ -251,6 +250,12 @@ def _gradient_args_shapes(node: Node, a: Value, b: Value) -> list[PartialShape]:
     return [(None if axes is None else len(axes),) for axes in _gradient_args_items(node, a, b)]
 
 
+def _gradient_args(node: Node, a: Array, b: Array) -> list[list[int] | None]:
+    axes = on_constants(_gradient_args_items)(node, a, b)
+    require(None not in axes, "a size is negative")
+    return axes
+
+
 declare_mover(
     "BroadcastTo",
     _broadcast_to_shape,
@@ -267,7 +272,7 @@ declare(
     "BroadcastGradientArgs",
     shape=_gradient_args_shapes,
     elements=_gradient_args_items,
-    kernel=checked(_gradient_args_shapes, lambda node, a, b: _summed_axes(a.tolist(), b.tolist())),
+    kernel=_gradient_args,
 )
 
 # Making tensors

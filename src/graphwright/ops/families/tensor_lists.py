@@ -86,7 +86,12 @@ def _scattered(node: Node, tensor: Value, indices: Value, element: Value, *size:
 
 
 def _scattered_into(node: Node, handle: Value, tensor: Value, indices: Value) -> Contents:
-    return _scatter(node, _element(handle), _length(handle), tensor, indices)
+    """If the list grows past a place that gets no row, TensorFlow puts an empty vector there."""
+    places, length = constant_ints(indices), _length(handle)
+    before = length if isinstance(length, int) else 0
+    added = {place for place in places or () if place >= before}
+    has_no_gap = places is not None and max(added, default=-1) < before + len(added)
+    return _scatter(node, _element(handle) if has_no_gap else None, length, tensor, indices)
 
 
 def _split(node: Node, tensor: Value, element: Value, lengths: Value) -> Contents:
