@@ -6,16 +6,30 @@ memory map copies nothing, and writing a list of pieces needs no second copy of 
 
 import mmap
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from google.protobuf.message import DecodeError
+
+from graphwright.errors import ModelError
 
 Buffer: TypeAlias = bytes | memoryview
 
 _SMALL = [bytes([number]) for number in range(128)]
 _FIXED_WIDTH = {1: 8, 5: 4}
 _COPY_LIMIT = 4096
+
+
+@contextmanager
+def decoding(subject: str) -> Iterator[None]:
+    """Turn a failure to parse into an error for the user."""
+    try:
+        yield
+    except DecodeError as error:
+        raise ModelError(
+            f"{subject} is truncated or corrupt ({error}). Copy or export the model again."
+        ) from error
 
 
 def map_file(path: Path) -> memoryview:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphwright.ir.attributes import Attrs
 from graphwright.ir.dtypes import DType
-from graphwright.ir.node import Effect, Node, Value
+from graphwright.ir.node import LABELS, Effect, Node, Value
 from graphwright.ir.signature import Argument, Signature
 
 if TYPE_CHECKING:
@@ -127,6 +127,12 @@ class Graph:
         if device != node.device:
             self.module.journal.assign(node, "device", device)
             self.touched[node] = None
+
+    def disown(self, node: Node) -> None:
+        """Treat a node that does not fit its op's signature as an unknown op."""
+        if isinstance(self, Function):
+            self.set_attrs(node, **{LABELS: node.output_labels()})
+        self.module.journal.assign(node, "signature", None)
 
     def pin(self, node: Node) -> None:
         if node not in self.pinned:

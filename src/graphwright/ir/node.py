@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from graphwright.ir.graph import Graph
 
 
+LABELS = "#labels"
+"""On an unknown op in a function body: the names by which the body refers to its outputs."""
+
+
 class Effect(IntEnum):
     """What running a node does besides computing its outputs. Each level adds a restriction."""
 
@@ -147,6 +151,12 @@ class Node:
             if value.uses:
                 return True
         return False
+
+    def output_labels(self) -> tuple[str, ...]:
+        """How a function body names each output, such as "y:0"."""
+        if self.signature is None:
+            return self.attrs.get(LABELS, ())
+        return tuple(self.signature.output_labels(self.attrs))
 
     def predecessors(self) -> list[Node]:
         """The nodes behind its inputs and controls, possibly with repeats."""

@@ -1,6 +1,7 @@
 """The verifier: what must hold of every graph after every pass."""
 
 from graphwright.ir import dtypes
+from graphwright.ir.dtypes import DType
 from graphwright.ir.graph import RESULT, Graph
 from graphwright.ir.node import Node
 from graphwright.ir.traversal import topological
@@ -36,7 +37,10 @@ def type_mismatch(node: Node) -> str | None:
     if len(wanted) != len(node.inputs):
         return f"has {len(node.inputs)} inputs but takes {len(wanted)}"
     for slot, (dtype, value) in enumerate(zip(wanted, node.inputs)):
-        given = value.dtype
-        if given is not dtype and given.base is not dtype and given is not dtypes.unknown:
-            return f"takes {dtype} as input {slot} but is given {given}"
+        if not accepts(dtype, value.dtype):
+            return f"takes {dtype} as input {slot} but is given {value.dtype}"
     return None
+
+
+def accepts(wanted: DType, given: DType) -> bool:
+    return given is wanted or given.base is wanted or given is dtypes.unknown

@@ -1,0 +1,81 @@
+"""GraphDef to and from Module."""
+
+from collections.abc import Mapping
+
+from graphwright.formats import messages, wire
+from graphwright.formats.functions import EncodedFunction, encode_function
+from graphwright.formats.nodes import NodeReader, encode_node, output_of
+from graphwright.formats.wire import Buffer
+from graphwright.ir import Function, Graph, Module, Signature, Value
+from graphwright.ir.traversal import topological
+
+_NODE, _LIBRARY, _VERSIONS = wire.tag_of(1), wire.tag_of(2), wire.tag_of(4)
+_FUNCTION, _GRADIENT = wire.tag_of(1), wire.tag_of(2)
+
+
+def decode_graph(encoded: Buffer, custom_ops: Mapping[str, Signature] | None = None) -> Module:
+    module = Module()
+    module.custom_ops = custom_ops or {}
+    nodes = []
+    with wire.decoding("The graph"):
+        for tag, payload in wire.fields(encoded):
+            if tag == _NODE:
+                nodes.append(payload)
+            elif tag == _LIBRARY:
+                _decode_library(module, payload)
+            else:
+                module.extra += wire.field(tag, payload)
+                if tag == _VERSIONS:
+                    module.producer = messages.parse("VersionDef", payload).producer
+        reader = NodeReader(module.main)
+        for node in nodes:
+            reader.add(node)
+    for misfit in reader.connect(lambda name: [find_value(module.main, name)]):
+        module.main.disown(misfit)
+    return module
+
+
+def encode_graph(module: Module, in_run_order: bool = True) -> list[Buffer]:
+    """The GraphDef in pieces. Without `in_run_order`, nodes stay in the order they were read."""
+    pieces: list[Buffer] = []
+    for node in topological(module.main) if in_run_order else module.main:
+        inputs = [value.name if value.index else value.node.name for value in node.inputs]
+        pieces += encode_node(_NODE, node, inputs)
+    if module.library or module.library_extra is not None:
+        pieces += wire.nest(_LIBRARY, _encode_library(module))
+    return [*pieces, module.extra]
+
+
+def find_value(graph: Graph, name: str) -> Value:
+    """The value called "node" or "node:port". Raises LookupError or ValueError."""
+    node, _, port = name.partition(":")
+    return output_of(graph.nodes[node], int(port) if port else 0)
+
+
+def _decode_library(module: Module, encoded: Buffer) -> None:
+    gradients = dict(module.gradients)
+    extra = module.library_extra or b""
+    for tag, payload in wire.fields(encoded):
+        if tag == _FUNCTION:
+            function = EncodedFunction(payload)
+            module.library[function.signature.name] = function
+        elif tag == _GRADIENT:
+            gradient = messages.parse("GradientDef", payload)
+            gradients[gradient.function_name] = gradient.gradient_func
+        else:
+            extra += wire.field(tag, payload)
+    module.gradients, module.library_extra = gradients, extra
+
+
+def _encode_library(module: Module) -> list[Buffer]:
+    pieces: list[Buffer] = []
+    for function in module.library.values():
+        if isinstance(function, Function):
+            pieces += wire.nest(_FUNCTION, encode_function(function))
+        else:
+            assert isinstance(function, EncodedFunction)
+            pieces += wire.nest(_FUNCTION, [function.encoded])
+    for name, gradient in module.gradients.items():
+        entry = messages.new("GradientDef", function_name=name, gradient_func=gradient)
+        pieces.append(wire.field(_GRADIENT, entry.SerializeToString()))
+    return [*pieces, module.library_extra or b""]

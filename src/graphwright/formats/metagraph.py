@@ -1,0 +1,256 @@
+"""What a MetaGraphDef says about its graph: signatures, collections, saver, assets, objects."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from graphwright.formats import messages
+from graphwright.formats.functions import decode_signature
+from graphwright.formats.tensors import decode_shape, encode_shape
+from graphwright.ir import DType, Signature, dtypes
+from graphwright.ops import signature_of
+
+INIT_SIGNATURE = "__saved_model_init_op"
+TRAIN_SIGNATURE = "__saved_model_train_op"
+DEFAULT_SIGNATURE = "serving_default"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_VARIABLE_COLLECTIONS = (
+    "variables", "local_variables", "model_variables", "trainable_variables", "metric_variables",
+    "moving_average_variables", "global_step", "trainable_resource_variables",
+)  # fmt: skip
+_GRAPH_CONSTRUCTION_COLLECTIONS = ("while_context", "cond_context", "savers")
+_SPARSE_PARTS = ("indices", "values", "dense_shape")
+
+
+class TensorSpec(NamedTuple):
+    name: str
+    dtype: DType
+    sizes: tuple[int, ...] | None
+
+
+class Endpoint(NamedTuple):
+    """A signature. A sparse or composite entry appears as its parts, such as "key.indices"."""
+
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+
+
+class SaverNames(NamedTuple):
+    filename: str
+    save: str
+    restore: str
+
+
+class VariableNames(NamedTuple):
+    """A variable as Python knows it, with the nodes that rebuilding it looks up."""
+
+    variable: str
+    support: tuple[str, ...]
+
+
+class QueueRunner(NamedTuple):
+    queue: str
+    ops: tuple[str, ...]
+
+
+def node_name(tensor: str) -> str:
+    return tensor.removeprefix("^").partition(":")[0]
+
+
+class MetaGraph:
+    """A MetaGraphDef without its graph. A bare GraphDef has an empty one."""
+
+    def __init__(self, proto: Any = None) -> None:
+        self.proto = messages.new("MetaGraphDef") if proto is None else proto
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.proto.meta_info_def.tags)
+
+    @property
+    def custom_ops(self) -> dict[str, Signature]:
+        ops = self.proto.meta_info_def.stripped_op_list.op
+        return {op.name: decode_signature(op) for op in ops if signature_of(op.name) is None}
+
+    @property
+    def signatures(self) -> dict[str, Endpoint]:
+        return {
+            key: Endpoint(_specs(signature.inputs), _specs(signature.outputs))
+            for key, signature in sorted(self.proto.signature_def.items())
+            if key != INIT_SIGNATURE
+        }
+
+    def collection(self, key: str) -> list[str]:
+        """The node or tensor names in a collection."""
+        return list(self._collection(key).node_list.value)
+
+    @property
+    def init_op(self) -> str | None:
+        """What a SavedModel loader runs after restoring."""
+        if INIT_SIGNATURE in self.proto.signature_def:
+            for info in self.proto.signature_def[INIT_SIGNATURE].outputs.values():
+                return info.name
+        return next((name for key in _INIT_COLLECTIONS for name in self.collection(key)), None)
+
+    @property
+    def assets(self) -> dict[str, str]:
+        """For each tensor that a loader feeds with an asset's path, the asset's file name."""
+        packed = self._collection("saved_model_assets").any_list.value
+        assets = self.proto.asset_file_def or [messages.parse("AssetFileDef", a.value) for a in packed]
+        return {asset.tensor_info.name: asset.filename for asset in assets}
+
+    @property
+    def saver(self) -> SaverNames | None:
+        savers = [self.proto.saver_def, *self._messages("savers", "SaverDef")]
+        for saver in savers:
+            if saver.restore_op_name:
+                names = saver.filename_tensor_name, saver.save_tensor_name, saver.restore_op_name
+                return SaverNames(*names)
+        return None
+
+    @property
+    def variables(self) -> dict[str, VariableNames]:
+        """By the name of the variable's node."""
+        found = {}
+        for key in _VARIABLE_COLLECTIONS:
+            for variable in self._messages(key, "VariableDef"):
+                found[node_name(variable.variable_name)] = _variable_names(variable)
+        return found
+
+    @property
+    def queue_runners(self) -> list[QueueRunner]:
+        return [_queue_runner(proto) for proto in self._messages("queue_runners", "QueueRunnerDef")]
+
+    # TF2's object graph
+
+    @property
+    def has_objects(self) -> bool:
+        return bool(self.proto.object_graph_def.nodes)
+
+    @property
+    def object_functions(self) -> frozenset[str]:
+        return frozenset(self.proto.object_graph_def.concrete_functions)
+
+    @property
+    def object_constants(self) -> list[str]:
+        nodes = self.proto.object_graph_def.nodes
+        return [node.constant.operation for node in nodes if node.HasField("constant")]
+
+    @property
+    def captured_tensors(self) -> list[tuple[str, str]]:
+        """(function, tensor) for each tensor inside a function that an object names."""
+        nodes = self.proto.object_graph_def.nodes
+        captured = [node.captured_tensor for node in nodes if node.HasField("captured_tensor")]
+        return [(tensor.concrete_function, tensor.name) for tensor in captured]
+
+    # Edits
+
+    def drop_objects(self) -> None:
+        self.proto.ClearField("object_graph_def")
+        self.proto.meta_info_def.ClearField("function_aliases")
+
+    def set_tags(self, tags: Collection[str]) -> None:
+        self.proto.meta_info_def.tags[:] = tags
+
+    def keep_signatures(self, keys: Collection[str]) -> None:
+        for key in set(self.signatures) - set(keys):
+            del self.proto.signature_def[key]
+
+    def add_signature(self, key: str, endpoint: Endpoint) -> None:
+        signature = self.proto.signature_def[key]
+        signature.method_name = "tensorflow/serving/predict"
+        for infos, specs in ((signature.inputs, endpoint.inputs), (signature.outputs, endpoint.outputs)):
+            for name, spec in specs.items():
+                infos[name].name, infos[name].dtype = spec.name, spec.dtype.code
+                infos[name].tensor_shape.CopyFrom(encode_shape(spec.sizes))
+
+    def drop_input(self, tensor: str) -> None:
+        for signature in self.proto.signature_def.values():
+            for key in [key for key, info in signature.inputs.items() if info.name == tensor]:
+                del signature.inputs[key]
+
+    def set_input_shape(self, tensor: str, sizes: tuple[int, ...]) -> None:
+        for signature in self.proto.signature_def.values():
+            for info in signature.inputs.values():
+                if info.name == tensor:
+                    info.tensor_shape.CopyFrom(encode_shape(sizes))
+
+    def set_init_op(self, name: str) -> None:
+        self.proto.collection_def[_INIT_COLLECTIONS[0]].node_list.value[:] = [name]
+
+    def set_saver(self, names: SaverNames | None) -> None:
+        self.proto.ClearField("saver_def")
+        if names is not None:
+            saver = self.proto.saver_def
+            saver.filename_tensor_name, saver.save_tensor_name, saver.restore_op_name = names
+            saver.max_to_keep, saver.keep_checkpoint_every_n_hours = 5, 10000.0
+            saver.version = saver.V2
+
+    def add_variable(self, variable: str, initializer: str, snapshot: str, resource: bool) -> None:
+        definition = messages.new(
+            "VariableDef",
+            variable_name=variable,
+            initializer_name=initializer,
+            snapshot_name=snapshot,
+            is_resource=resource,
+        )
+        self.proto.collection_def["variables"].bytes_list.value.append(definition.SerializeToString())
+
+    def drop_stale_entries(self, exists: Callable[[str], bool], variables: Collection[str]) -> None:
+        """Remove what names a missing node, or a variable other than these: loaders fail on it."""
+        collections = self.proto.collection_def
+        for key, collection in list(collections.items()):
+            entries = collection.bytes_list.value
+            if key in _GRAPH_CONSTRUCTION_COLLECTIONS:
+                collection.Clear()
+            elif collection.HasField("node_list"):
+                collection.node_list.value[:] = filter(exists, collection.node_list.value[:])
+            elif key in _VARIABLE_COLLECTIONS and entries:
+                names = [_variable_names(v) for v in self._messages(key, "VariableDef")]
+                keep = [node_name(name.variable) in variables for name in names]
+                entries[:] = [entry for entry, wanted in zip(entries[:], keep) if wanted]
+            elif key == "queue_runners" and entries:
+                keep = [all(map(exists, runner.ops)) for runner in self.queue_runners]
+                entries[:] = [entry for entry, wanted in zip(entries[:], keep) if wanted]
+            kind = collection.WhichOneof("kind")
+            if kind is None or not getattr(collection, kind).value:
+                del collections[key]
+
+    def keep_op_descriptions(self, ops: Collection[str]) -> None:
+        listed = self.proto.meta_info_def.stripped_op_list.op
+        for index in reversed(range(len(listed))):
+            if listed[index].name not in ops:
+                del listed[index]
+
+    def _collection(self, key: str) -> Any:
+        return self.proto.collection_def.get(key) or messages.new("CollectionDef")
+
+    def _messages(self, key: str, kind: str) -> list[Any]:
+        return [messages.parse(kind, entry) for entry in self._collection(key).bytes_list.value]
+
+
+def _variable_names(proto: Any) -> VariableNames:
+    support = proto.initializer_name, proto.snapshot_name, proto.initial_value_name
+    return VariableNames(proto.variable_name, tuple(filter(None, support)))
+
+
+def _queue_runner(proto: Any) -> QueueRunner:
+    ops = *proto.enqueue_op_name, proto.close_op_name, proto.cancel_op_name
+    return QueueRunner(proto.queue_name, tuple(filter(None, ops)))
+
+
+def _specs(infos: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    return dict(part for key, info in sorted(infos.items()) for part in _parts(key, info))
+
+
+def _parts(key: str, info: Any) -> Iterator[tuple[str, TensorSpec]]:
+    dtype = dtypes.from_code(info.dtype).base
+    if info.HasField("coo_sparse"):
+        for part in _SPARSE_PARTS:
+            name = getattr(info.coo_sparse, f"{part}_tensor_name")
+            yield f"{key}.{part}", TensorSpec(name, dtype if part == "values" else dtypes.int64, None)
+    elif info.HasField("composite_tensor"):
+        for index, component in enumerate(info.composite_tensor.components):
+            yield from _parts(f"{key}.{index}", component)
+    else:
+        sizes = decode_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
+        yield key, TensorSpec(info.name, dtype, sizes)
