@@ -129,6 +129,8 @@ def _to_item(value: Any) -> Any:
         case AttrVariable():
             return value.name
         case FuncRef():
-            attrs = {key: messages.parse("AttrValue", _encode_value(v)) for key, v in value.bindings}
+            attrs = {
+                key: messages.parse("AttrValue", _encode_value(v)) for key, v in value.bindings
+            }
             return messages.new("NameAttrList", name=value.name, attr=attrs)
     return value

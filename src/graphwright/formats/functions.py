@@ -14,6 +14,7 @@ from graphwright.ir.attributes import Attrs, function_refs
 from graphwright.ir.graph import DONE, PARAM, RESULT
 from graphwright.ir.node import LABELS
 from graphwright.ir.traversal import topological
+from graphwright.ops.signatures import may_name_function
 
 _SIGNATURE, _NODE, _FUNCTION_ATTR = wire.tag_of(1), wire.tag_of(3), wire.tag_of(5)
 _NODE_OP, _NODE_ATTR, _ARG_ATTR = wire.tag_of(2), wire.tag_of(5), wire.tag_of(1)
@@ -64,14 +65,24 @@ class EncodedFunction:
         arguments = self.signature.inputs + self.signature.outputs
         return bool(self.signature.attr_kinds) or any(arg.is_ref for arg in arguments)
 
-    def mentions(self) -> Iterator[str]:
-        for node in self._parts(_NODE):
-            for tag, payload in wire.fields(node):
-                if tag == _NODE_OP:
-                    yield wire.text(payload)
-                elif tag == _NODE_ATTR:
-                    for value in decode_attrs([payload]).values():
-                        yield from (ref.name for ref in function_refs(value))
+    def ops(self) -> list[str]:
+        return self._outline[0]
+
+    def mentions(self) -> list[str]:
+        return self._outline[0] + self._outline[1]
+
+    @cached_property
+    def _outline(self) -> tuple[list[str], list[str]]:
+        """Each node's op, and the functions that attributes name."""
+        ops, names = [], []
+        with wire.decoding(f"Function {self.signature.name!r}"):
+            for node in self._parts(_NODE):
+                parts = list(wire.fields(node))
+                ops += [op := wire.text(dict(parts).get(_NODE_OP, b""))]
+                if may_name_function(op):
+                    attrs = decode_attrs(payload for tag, payload in parts if tag == _NODE_ATTR)
+                    names += [ref.name for value in attrs.values() for ref in function_refs(value)]
+        return ops, names
 
     def instantiate(self, module: Module, name: str, bindings: Attrs) -> Function:
         try:
@@ -117,7 +128,9 @@ class _BodyReader:
 
     def _params(self, header: Any) -> Iterator[Node]:
         signature = self.source.signature
-        for index, (argument, proto) in enumerate(zip(signature.inputs, header.signature.input_arg)):
+        for index, (argument, proto) in enumerate(
+            zip(signature.inputs, header.signature.input_arg)
+        ):
             entries = wire.fields(header.arg_attr[index].SerializeToString(deterministic=True))
             attrs = decode_attrs(payload for tag, payload in entries if tag == _ARG_ATTR)
             if index in header.resource_arg_unique_id:

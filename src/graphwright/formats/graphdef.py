@@ -10,7 +10,7 @@ from graphwright.ir import Function, Graph, Module, Signature, Value
 from graphwright.ir.traversal import topological
 
 _NODE, _LIBRARY, _VERSIONS = wire.tag_of(1), wire.tag_of(2), wire.tag_of(4)
-_FUNCTION, _GRADIENT = wire.tag_of(1), wire.tag_of(2)
+_FUNCTION, _GRADIENT, _REGISTERED = map(wire.tag_of, (1, 2, 3))
 
 
 def decode_graph(encoded: Buffer, custom_ops: Mapping[str, Signature] | None = None) -> Module:
@@ -53,7 +53,7 @@ def find_value(graph: Graph, name: str) -> Value:
 
 
 def _decode_library(module: Module, encoded: Buffer) -> None:
-    gradients = dict(module.gradients)
+    gradients, registered = dict(module.gradients), dict(module.registered_gradients)
     extra = module.library_extra or b""
     for tag, payload in wire.fields(encoded):
         if tag == _FUNCTION:
@@ -62,9 +62,13 @@ def _decode_library(module: Module, encoded: Buffer) -> None:
         elif tag == _GRADIENT:
             gradient = messages.parse("GradientDef", payload)
             gradients[gradient.function_name] = gradient.gradient_func
+        elif tag == _REGISTERED:
+            gradient = messages.parse("RegisteredGradient", payload)
+            registered[gradient.registered_op_type] = gradient.gradient_func
         else:
             extra += wire.field(tag, payload)
-    module.gradients, module.library_extra = gradients, extra
+    module.gradients, module.registered_gradients = gradients, registered
+    module.library_extra = extra
 
 
 def _encode_library(module: Module) -> list[Buffer]:
@@ -78,4 +82,7 @@ def _encode_library(module: Module) -> list[Buffer]:
     for name, gradient in module.gradients.items():
         entry = messages.new("GradientDef", function_name=name, gradient_func=gradient)
         pieces.append(wire.field(_GRADIENT, entry.SerializeToString()))
+    for op, gradient in module.registered_gradients.items():
+        entry = messages.new("RegisteredGradient", registered_op_type=op, gradient_func=gradient)
+        pieces.append(wire.field(_REGISTERED, entry.SerializeToString()))
     return [*pieces, module.library_extra or b""]

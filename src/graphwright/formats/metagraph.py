@@ -95,7 +95,9 @@ class MetaGraph:
     def assets(self) -> dict[str, str]:
         """For each tensor that a loader feeds with an asset's path, the asset's file name."""
         packed = self._collection("saved_model_assets").any_list.value
-        assets = self.proto.asset_file_def or [messages.parse("AssetFileDef", a.value) for a in packed]
+        assets = self.proto.asset_file_def or [
+            messages.parse("AssetFileDef", a.value) for a in packed
+        ]
         return {asset.tensor_info.name: asset.filename for asset in assets}
 
     @property
@@ -158,7 +160,10 @@ class MetaGraph:
     def add_signature(self, key: str, endpoint: Endpoint) -> None:
         signature = self.proto.signature_def[key]
         signature.method_name = "tensorflow/serving/predict"
-        for infos, specs in ((signature.inputs, endpoint.inputs), (signature.outputs, endpoint.outputs)):
+        for infos, specs in (
+            (signature.inputs, endpoint.inputs),
+            (signature.outputs, endpoint.outputs),
+        ):
             for name, spec in specs.items():
                 infos[name].name, infos[name].dtype = spec.name, spec.dtype.code
                 infos[name].tensor_shape.CopyFrom(encode_shape(spec.sizes))
@@ -193,7 +198,9 @@ class MetaGraph:
             snapshot_name=snapshot,
             is_resource=resource,
         )
-        self.proto.collection_def["variables"].bytes_list.value.append(definition.SerializeToString())
+        self.proto.collection_def["variables"].bytes_list.value.append(
+            definition.SerializeToString()
+        )
 
     def drop_stale_entries(self, exists: Callable[[str], bool], variables: Collection[str]) -> None:
         """Remove what names a missing node, or a variable other than these: loaders fail on it."""
@@ -247,7 +254,10 @@ def _parts(key: str, info: Any) -> Iterator[tuple[str, TensorSpec]]:
     if info.HasField("coo_sparse"):
         for part in _SPARSE_PARTS:
             name = getattr(info.coo_sparse, f"{part}_tensor_name")
-            yield f"{key}.{part}", TensorSpec(name, dtype if part == "values" else dtypes.int64, None)
+            yield (
+                f"{key}.{part}",
+                TensorSpec(name, dtype if part == "values" else dtypes.int64, None),
+            )
     elif info.HasField("composite_tensor"):
         for index, component in enumerate(info.composite_tensor.components):
             yield from _parts(f"{key}.{index}", component)

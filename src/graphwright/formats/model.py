@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from graphwright.errors import ModelError, NotFoundError, OutputError, UsageError
 from graphwright.formats import messages, wire
+from graphwright.formats.assets import copy_assets, safe_asset_name
 from graphwright.formats.checkpoint import (
     Checkpoint,
     copy_checkpoint,
@@ -14,14 +15,15 @@ from graphwright.formats.checkpoint import (
     open_checkpoint,
     write_checkpoint,
 )
-from graphwright.formats.destination import copy_assets, safe_asset_name, staged
+from graphwright.formats.destination import staged
 from graphwright.formats.graphdef import decode_graph, encode_graph
-from graphwright.formats.locate import Source, to_text
+from graphwright.formats.kinds import Kind
+from graphwright.formats.locate import Source
 from graphwright.formats.metagraph import MetaGraph
+from graphwright.formats.text_form import to_text
 from graphwright.formats.wire import Buffer
 from graphwright.ir import Module, Tensor
 
-Kind: TypeAlias = Literal["GraphDef", "MetaGraphDef", "SavedModel"]
 Entry: TypeAlias = tuple[str, str, Tensor]
 """A checkpoint key, a slice specification and the value."""
 

@@ -33,6 +33,7 @@ class Graph:
         """Nodes that are new, or whose inputs or facts changed, since the worklist last looked."""
         self.released: dict[Node, None] = {}
         """Nodes that lost a user since then."""
+        self.by_op: dict[str, dict[Node, None]] = {}
         self._record = module.journal.record
         self._suffixes: dict[str, int] = {}
 
@@ -45,6 +46,10 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} of {len(self)} nodes>"
+
+    def find(self, ops: Iterable[str]) -> list[Node]:
+        """The nodes of these ops, in order of creation."""
+        return sorted([node for op in ops for node in self.by_op.get(op, ())], key=_id)
 
     def unique_name(self, wanted: str) -> str:
         name = wanted
@@ -122,6 +127,22 @@ class Graph:
         if attrs != node.attrs:
             self.module.journal.assign(node, "attrs", attrs)
             self.touched[node] = None
+
+    def recast(self, node: Node, op: str, signature: Signature | None, attrs: Attrs) -> None:
+        """Make a node another op, keeping its name and edges. The caller sees that types fit."""
+        old = node.op, node.signature, node.attrs, node.extra
+        self._recast(node, op, signature, attrs, b"")  # what is encoded there describes old types
+        self._record(self._recast, node, *old)
+
+    def set_dtype(self, value: Value, dtype: DType) -> None:
+        self.module.journal.assign(value, "dtype", dtype)
+        self.touched[value.node] = None
+
+    def set_outputs(self, node: Node, outputs: Iterable[Value | DType]) -> None:
+        """Choose and order a node's outputs. A type stands for a new output."""
+        old = node.outputs
+        self._set_outputs(node, [o if isinstance(o, Value) else Value(node, 0, o) for o in outputs])
+        self._record(self._set_outputs, node, old)
 
     def set_device(self, node: Node, device: str) -> None:
         if device != node.device:
@@ -205,22 +226,33 @@ class Graph:
 
     def _attach(self, node: Node, inputs: list[Value], controls: dict[Node, None]) -> None:
         self.nodes[node.name] = node
-        self.touched[node] = None
-        node.alive, node.inputs, node.controls = True, inputs, controls
-        for slot, value in enumerate(inputs):
-            value.uses[node, slot] = None
+        self.by_op.setdefault(node.op, {})[node] = None
+        node.alive, node.controls = True, controls
+        self._set_inputs(node, inputs)
         for before in controls:
             before.followers[node] = None
 
     def _detach(self, node: Node) -> None:
-        del self.nodes[node.name]
-        for slot, value in enumerate(node.inputs):
-            del value.uses[node, slot]
-            self.released[value.node] = None
+        del self.nodes[node.name], self.by_op[node.op][node]
+        self._set_inputs(node, [])
         for before in node.controls:
             del before.followers[node]
             self.released[before] = None
-        node.alive, node.inputs, node.controls = False, [], {}
+        node.alive, node.controls = False, {}
+
+    def _recast(
+        self, node: Node, op: str, signature: Signature | None, attrs: Attrs, extra: bytes
+    ) -> None:
+        del self.by_op[node.op][node]
+        node.op, node.signature, node.attrs, node.extra = op, signature, attrs, extra
+        self.by_op.setdefault(op, {})[node] = None
+        self.touched[node] = None
+
+    def _set_outputs(self, node: Node, outputs: list[Value]) -> None:
+        node.outputs = outputs
+        for index, value in enumerate(outputs):
+            value.index = index
+        self.touched[node] = None
 
     def _set_name(self, node: Node, name: str) -> None:
         del self.nodes[node.name]
@@ -228,9 +260,13 @@ class Graph:
         self.nodes[name] = node
 
     def _set_inputs(self, node: Node, inputs: list[Value]) -> None:
-        controls = node.controls
-        self._detach(node)
-        self._attach(node, inputs, controls)
+        for slot, value in enumerate(node.inputs):
+            del value.uses[node, slot]
+            self.released[value.node] = None
+        node.inputs = inputs
+        for slot, value in enumerate(inputs):
+            value.uses[node, slot] = None
+        self.touched[node] = None
 
     def _set_input(self, node: Node, slot: int, value: Value) -> None:
         old = node.inputs[slot]
@@ -267,6 +303,8 @@ class Function(Graph):
         self.declared_stateful = False
         self.private = False
         """One node alone refers to it, so it may rely on what that node passes."""
+        self.effect: Effect | None = None
+        """The strongest effect in the body, once analysis has found it."""
         self.done = self.add(DONE, None, DONE, {}, ())
         self.pin(self.done)
 

@@ -25,6 +25,9 @@ class FunctionSource(Protocol):
     def is_template(self) -> bool:
         """Whether its types or attributes depend on the caller's."""
 
+    def ops(self) -> Iterable[str]:
+        """The op of each node in its body."""
+
     def mentions(self) -> Iterable[str]:
         """The names of the ops and functions in its body."""
 
@@ -39,8 +42,12 @@ class Module:
         self.library: dict[str, Function | FunctionSource] = {}
         self.gradients: Mapping[str, str] = {}
         """For a function with a custom gradient, the function that computes it."""
+        self.registered_gradients: Mapping[str, str] = {}
+        """For a value of the attribute `_gradient_op_type`, the function that it stands for."""
         self.exported: frozenset[str] = frozenset()
         """Functions that are called from outside: their names and signatures must stay."""
+        self.untouchable: frozenset[str] = frozenset()
+        """Functions whose inner tensors are named from outside, so no rewrite may touch them."""
         self.custom_ops: Mapping[str, Signature] = {}
         """Ops that TensorFlow lacks but the model describes."""
         self.producer = 0

@@ -77,6 +77,7 @@ class Value:
 
 class Node:
     __slots__ = (
+        "after",
         "alive",
         "attrs",
         "controls",
@@ -89,7 +90,6 @@ class Node:
         "inputs",
         "name",
         "op",
-        "ordered",
         "outputs",
         "rank",
         "sealed",
@@ -121,8 +121,8 @@ class Node:
 
         # Set by analysis. Until then, the answers that allow the least.
         self.effect = Effect.WRITE
-        self.ordered = True
-        """It is, or comes after, a read or a write, so depending on it means something."""
+        self.after: tuple[Node, ...] = ()
+        """All that waiting for this node means: the nearest reads and writes up to it."""
         self.sealed = True
         """It may be dead or lie in a v1 frame, so no rewrite may touch it."""
         self.volatile = True

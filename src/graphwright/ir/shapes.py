@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from graphwright.ir.node import Node
 
 
+_MOST_SYMBOLS = 8
+
+
 class Symbol(NamedTuple):
     """The size of one axis of one value: the place where an unknown size first appears."""
 
@@ -66,6 +69,8 @@ def product(sizes: Iterable[Size | None]) -> Size | None:
             unknown = True
         else:
             total = total * size
+    if isinstance(total, Dim) and len(total.symbols) > _MOST_SYMBOLS:
+        return None  # products of products would double in length at each step
     return None if unknown and total != 0 else total
 
 

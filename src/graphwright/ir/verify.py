@@ -16,6 +16,9 @@ def verify(graph: Graph) -> None:
         for before in node.predecessors():
             if not before.alive or before.graph is not graph:
                 raise BrokenGraphError(f"{node} needs {before}, which is not in {graph}")
+        for value in node.inputs:
+            if value.node.outputs[value.index : value.index + 1] != [value]:
+                raise BrokenGraphError(f"{node} reads an output that {value.node} no longer has")
         if problem := type_mismatch(node):
             raise BrokenGraphError(f"{node} in {graph} {problem}")
     for node in graph.pinned:

@@ -1,7 +1,7 @@
 """TensorFlow's op signatures and CPU kernels, each parsed when first asked for."""
 
 import json
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,15 @@ def _signature(op: str) -> Signature:
         {name: _default(*attr) for name, attr in attrs.items() if len(attr) > 1},
         fields["stateful"],
     )
+
+
+@lru_cache(maxsize=4096)
+def may_name_function(op: str) -> bool:
+    """Whether an op has function attributes, or is unknown and may be a function itself."""
+    signature = signature_of(op)
+    if signature is None:
+        return not op.startswith("#")
+    return any("func" in kind for kind in signature.attr_kinds.values())
 
 
 def has_cpu_kernel(op: str, attrs: Attrs) -> bool:

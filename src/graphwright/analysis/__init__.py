@@ -1,0 +1,1 @@
+"""Facts about graphs: who calls what, effects, shapes, and where handles flow."""

@@ -1,0 +1,143 @@
+"""What running a node means for the rest of the graph: effects, ordering, deadness, aliasing."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import callees
+from graphwright.ir import Effect, Function, Graph, Module, Node, Opaque
+from graphwright.ir.graph import DONE, PARAM, RESULT
+from graphwright.ir.traversal import reachable
+from graphwright.ops import lookup
+
+MAX_AFTER = 8
+"""A node that follows more reads and writes than this stands for them itself."""
+
+HINTS = frozenset(
+    {
+        "_class", "_output_shapes", "_handle_dtypes", "_handle_shapes", "_user_specified_name",
+        "_has_manual_control_dependencies", "_acd_function_control_output", "_input_hostmem",
+        "_read_only_resource_inputs", "_collective_manager_ids", "_num_original_outputs",
+        "_stateful_parallelism", "_XlaCompile", "_XlaScope", "_XlaSeparateCompiledGradients",
+        "_disable_call_shape_inference", "_grappler_relax_allocator_constraints",
+        "_is_stateless", opsets.LOWERING_MARK,
+    }
+)  # fmt: skip
+"""Attributes outside an op's signature that say nothing about what it computes."""
+
+_UNDERSTOOD = HINTS | {"_gradient_op_type", "_noinline", "_nospecialize", "_XlaMustCompile"}
+_INTERFACE_EFFECTS = {PARAM: Effect.UNIQUE, RESULT: Effect.PURE, DONE: Effect.PURE}
+_IN_PLACE = ("InplaceUpdate", "InplaceAdd", "InplaceSub", "_ParallelConcatUpdate")
+_by_id = attrgetter("id")
+
+
+def is_understood(node: Node) -> bool:
+    """Whether we know the op and every attribute that it has."""
+    if node.signature is None:
+        return False
+    known = node.signature.attr_kinds
+    for key, value in node.attrs.items():
+        if key in known:
+            if type(value) is Opaque and node.op != "Const":
+                return False
+        elif key not in _UNDERSTOOD and key[:1] != "#":
+            return False
+    return True
+
+
+def own_effect(node: Node) -> Effect:
+    """A node's effect, whatever its inputs are."""
+    if not is_understood(node):
+        return _INTERFACE_EFFECTS.get(node.op, Effect.WRITE)
+    effect = lookup(node.op).effect
+    if effect is Effect.WRITE and (refs := callees(node)):
+        return max(function_effect(node.graph.module, ref.name) for ref in refs)
+    return effect
+
+
+def function_effect(module: Module, name: str) -> Effect:
+    function = module.function(name)
+    if function is None:
+        return Effect.WRITE
+    if function.effect is None:
+        function.effect = Effect.WRITE  # the answer if it turns out to call itself
+        function.effect = strongest_effect(function, map(own_effect, _body(function)))
+    return function.effect
+
+
+def strongest_effect(function: Function, effects: Iterable[Effect] | None = None) -> Effect:
+    """The effect of a call, by default from what `classify` found in the body."""
+    if effects is None:
+        effects = (node.effect for node in _body(function))
+    return max(effects, default=Effect.PURE)
+
+
+def classify(node: Node) -> bool:
+    """Set `effect`, `after`, `sealed` and `volatile` from what precedes it. True on a change."""
+    effect = own_effect(node)
+    sealed = node.op in opsets.V1_CONTROL_FLOW
+    reads_volatile = ordered = False
+    for value in node.inputs:
+        before = value.node
+        sealed |= before.sealed
+        reads_volatile |= before.volatile
+        ordered = ordered or bool(before.after)
+    for before in node.controls:
+        sealed |= before.sealed
+        ordered = ordered or bool(before.after)
+
+    if node.op == PARAM:
+        volatile = node.volatile and node.graph.private  # type: ignore[attr-defined]
+    elif node.signature is None:
+        volatile = True
+    else:
+        volatile = bool(node.outputs) and node.outputs[0].dtype.is_ref
+        if reads_volatile:
+            effect = max(effect, Effect.READ)
+            volatile = volatile or lookup(node.op).aliases or bool(callees(node))
+        if node.op == "Const" and type(node.attrs.get("value")) is Opaque:
+            effect = max(effect, Effect.UNIQUE)
+
+    after: tuple[Node, ...] = ()
+    if node in node.graph.pinned and not node.graph.feeds.isdisjoint(node.outputs):
+        effect = max(effect, Effect.UNIQUE)  # waiting for it would run it even when it is fed
+    elif effect >= Effect.READ or sealed:
+        after = (node,)
+    elif ordered:
+        after = effects_before(node)
+        after = after if len(after) <= MAX_AFTER else (node,)
+
+    if (effect, after, sealed, volatile) == (node.effect, node.after, node.sealed, node.volatile):
+        return False
+    node.effect, node.after, node.sealed, node.volatile = effect, after, sealed, volatile
+    return True
+
+
+def effects_before(node: Node) -> tuple[Node, ...]:
+    """The nearest reads and writes that must finish before a node starts."""
+    return effects_of(node.predecessors())
+
+
+def effects_of(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    groups = [node.after for node in nodes if node.after]
+    if len(groups) <= 1:
+        return groups[0] if groups else ()
+    return tuple(sorted({effect for group in groups for effect in group}, key=_by_id))
+
+
+def possibly_dead(graph: Graph) -> dict[Node, None]:
+    """The nodes that `classify` would seal, found without it."""
+    return reachable(graph.find(opsets.V1_CONTROL_FLOW), Node.successors)
+
+
+def overwritten_in_place(graph: Graph) -> dict[Node, None]:
+    """Nodes whose output buffer an in-place op writes to. Each must keep a buffer of its own."""
+
+    def sources(node: Node) -> list[Node]:
+        return [value.node for value in node.inputs] if lookup(node.op).aliases else []
+
+    return reachable([n.inputs[0].node for n in graph.find(_IN_PLACE) if n.inputs], sources)
+
+
+def _body(function: Function) -> Iterable[Node]:
+    return [node for node in function.nodes.values() if node.op != PARAM]

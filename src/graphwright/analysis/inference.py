@@ -1,0 +1,147 @@
+"""Facts for whole graphs: through fed values, into private bodies, and around loops."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import arguments, private_bodies
+from graphwright.analysis.effects import classify, strongest_effect
+from graphwright.ir import Contents, Function, Graph, Node, ShapeAttr, Tensor, Value
+from graphwright.ir.graph import PARAM, RESULT
+from graphwright.ir.shapes import PartialShape, join
+from graphwright.ir.traversal import topological
+from graphwright.ops.facts import Elements, infer, set_facts
+
+SMALL_BYTES = 1024
+"""A constant of this size may be copied freely."""
+
+# Each level of nesting multiplies the sweeps that a fixed point takes.
+_DEEPEST_FIXED_POINT = 4
+
+
+class Facts(NamedTuple):
+    shape: PartialShape = None
+    elements: Elements = None
+    contents: Contents | None = None
+    const: Tensor | None = None
+
+    @staticmethod
+    def of(value: Value) -> "Facts":
+        return Facts(value.shape, value.elements, value.contents, value.const)
+
+    def join(self, other: "Facts") -> "Facts":
+        """What holds of a value that is either."""
+        mine, theirs = self.contents, other.contents
+        contents = None
+        if mine is not None and theirs is not None and mine.dtype is theirs.dtype:
+            length = mine.length if mine.length == theirs.length else None
+            contents = Contents(mine.dtype, join(mine.shape, theirs.shape), length)
+        shape = join(self.shape, other.shape)
+        elements = join(self.elements, other.elements) if shape == self.shape else None
+        return Facts(shape, elements, contents, self.const if self.const == other.const else None)
+
+
+def analyse(node: Node, depth: int = 0) -> bool:
+    """Bring all that is known of a node up to date with its inputs. True if anything changed."""
+    if node.op == PARAM:
+        changed = False  # its caller sets its facts
+    elif node.signature is None:
+        changed = any([set_facts(value, None) for value in node.outputs])
+    elif (node.op in _RUN_BODIES or node.op in node.graph.module.library) and (
+        bodies := private_bodies(node)
+    ):
+        infer_outputs = _infer_loop if node.op in opsets.WHILE else _infer_branches
+        changed = _apply(node.outputs, infer_outputs(node, bodies, depth))
+    elif node in node.graph.pinned and not node.graph.feeds.isdisjoint(node.outputs):
+        changed = _infer_fed(node)
+    else:
+        changed = infer(node)
+    return classify(node) or changed
+
+
+def analyse_graph(graph: Graph, depth: int = 0) -> None:
+    """Analyse every node, and note for the worklist those that something new is known about."""
+    for node in topological(graph):
+        if analyse(node, depth):
+            _touch_around(node)
+    if isinstance(graph, Function):
+        graph.effect = strongest_effect(graph)
+
+
+def is_invariant(body: Function, index: int) -> bool:
+    """Whether a loop body returns this variable as it got it."""
+    value = body.results[index].inputs[0]
+    while value.node.op == "Identity" and value.node.signature is not None:
+        value = value.node.inputs[0]
+    return value is body.params[index].output
+
+
+_RUN_BODIES = opsets.FUNCTIONAL | opsets.PARTITIONED_CALL
+
+
+def _infer_fed(node: Node) -> bool:
+    before = [Facts.of(value) for value in node.outputs]
+    infer(node)
+    for value in node.graph.feeds.intersection(node.outputs):
+        set_facts(value, ShapeAttr.of(value.shape).partial)
+    return before != [Facts.of(value) for value in node.outputs]
+
+
+def _infer_branches(node: Node, bodies: list[Function], depth: int) -> list[Facts]:
+    passed = [_passed(node, bodies, index) for index in range(len(arguments(node)))]
+    for body in bodies:
+        _run(node, body, passed, depth)
+    outputs = [Facts.of(value) for value in bodies[0].result_values]
+    for body in bodies[1:]:
+        outputs = [facts.join(Facts.of(value)) for facts, value in zip(outputs, body.result_values)]
+    return outputs
+
+
+def _infer_loop(node: Node, bodies: list[Function], depth: int) -> list[Facts]:
+    """Assume that each variable keeps its first shape, and give way until that is so."""
+    cond, body = bodies
+    varying = [index for index in range(len(node.inputs)) if not is_invariant(body, index)]
+    state = [_passed(node, bodies, index) for index in range(len(node.inputs))]
+    for index in varying:
+        first = Facts(state[index].shape, None, state[index].contents)
+        state[index] = first if depth < _DEEPEST_FIXED_POINT else Facts()
+    while True:
+        _run(node, body, state, depth)
+        widened = state[:]
+        for index in varying:
+            widened[index] = state[index].join(Facts.of(body.results[index].inputs[0]))
+        if widened == state:
+            _run(node, cond, state, depth)
+            return state
+        state = widened
+
+
+def _passed(node: Node, bodies: list[Function], index: int) -> Facts:
+    """An argument's facts. A large constant counts only if it can move in without being copied."""
+    value = arguments(node)[index]
+    facts = Facts.of(value)
+    if value.const is not None and value.const.stored_bytes > SMALL_BYTES:
+        readers = [any(u.op != RESULT for u, _ in b.params[index].output.uses) for b in bodies]
+        outside = [user for user, _ in value.uses if user.op != RESULT]
+        if sum(readers) > 1 or len(outside) > 1:
+            return facts._replace(const=None)
+    return facts
+
+
+def _run(node: Node, body: Function, facts: list[Facts], depth: int) -> None:
+    for param, argument, known in zip(body.params, arguments(node), facts, strict=True):
+        if set_facts(param.output, *known) or param.volatile != argument.node.volatile:
+            param.volatile = argument.node.volatile
+            _touch_around(param)
+    analyse_graph(body, depth + 1)
+
+
+def _apply(values: Sequence[Value], facts: Sequence[Facts]) -> bool:
+    return any([set_facts(value, *known) for value, known in zip(values, facts, strict=True)])
+
+
+def _touch_around(node: Node) -> None:
+    touched = node.graph.touched
+    touched[node] = None
+    for user in node.successors():
+        touched[user] = None

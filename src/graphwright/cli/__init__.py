@@ -1,0 +1,32 @@
+"""The `graphwright` command. Exit status: 0 done, 1 a check failed, 2 bad input or usage."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from graphwright.cli import optimize, passes
+from graphwright.cli.terminal import printable
+from graphwright.errors import GraphwrightError
+
+_COMMANDS = (optimize, passes)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="graphwright", description="Make TensorFlow models smaller and faster."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in _COMMANDS:
+        name = command.__name__.rpartition(".")[2]
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        subparser.set_defaults(run=command.run)
+        command.add_arguments(subparser)
+    given = parser.parse_args(arguments)
+    try:
+        return given.run(given)
+    except GraphwrightError as error:
+        print(f"graphwright: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("graphwright: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,106 @@
+"""Write a smaller, faster model that gives the same answers."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from typing import Any
+
+from graphwright.api import Result, optimize
+from graphwright.cli.terminal import format_bytes, print_table, printable, progress
+from graphwright.errors import UsageError
+from graphwright.options import CHOICES, Options, split_names
+
+_SHOWN_OPS = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def names(group: Any, flag: str, help: str, **more: Any) -> None:
+        group.add_argument(
+            flag, type=split_names, action="extend", metavar="A,B", help=help, **more
+        )
+
+    def switch(group: Any, flag: str, help: str) -> None:
+        group.add_argument(flag, action="store_true", help=help)
+
+    parser.add_argument("model", metavar="MODEL", help="a GraphDef, MetaGraphDef or SavedModel")
+    parser.add_argument(
+        "-o", "--out", required=True, help="NAME.pb, NAME.pbtxt, NAME.meta or a SavedModel folder"
+    )
+    switch(parser, "--force", "replace OUT if it exists")
+    switch(parser, "--json", "print the figures as JSON")
+
+    keep = parser.add_argument_group("what to keep")
+    names(keep, "--inputs", "tensors that will be fed (default: signatures, else placeholders)")
+    names(keep, "--outputs", "tensors or ops to keep (default: signatures, train_op, a guess)")
+    names(keep, "--keep", "more nodes that must stay as they are")
+    names(keep, "--tags", 'which graph of a SavedModel; "" is the empty set')
+    names(keep, "--signature", "which signatures (default: all)", dest="signatures")
+    keep.add_argument("--checkpoint", metavar="PREFIX", help="default: the one beside MODEL")
+    switch(keep, "--keep-variables", "do not turn variables into constants")
+    keep.add_argument("--set", action="append", metavar="NAME=VALUE", help="pin an input's value")
+    keep.add_argument("--shape", action="append", metavar="NAME=1,-1,3", help="pin its shape")
+
+    how = parser.add_argument_group("how to optimize")
+    how.add_argument("--target", choices=CHOICES["target"], help="who will run it")
+    how.add_argument("--math", choices=CHOICES["math"], help="how far floats may differ")
+    how.add_argument("--control-flow", choices=CHOICES["control_flow"], help="the form to write")
+    how.add_argument("--raise-only", metavar="ATTR", help="raise only nodes with this attribute")
+    names(how, "--passes", 'only these passes or rules, in this order; "default" is all passes')
+    names(how, "--skip", "all but these passes or rules")
+    switch(how, "--ignore-noinline", "inline functions that are marked _noinline too")
+    switch(how, "--strict", "stop if a pass fails, instead of undoing it")
+
+
+def run(given: argparse.Namespace) -> int:
+    fields = [field.name for field in dataclasses.fields(Options)]
+    options = {name: value for name in fields if (value := vars(given).get(name)) is not None}
+    options["values"] = dict(map(_assignment, given.set or ()))
+    options["shapes"] = {name: _sizes(text) for name, text in map(_assignment, given.shape or ())}
+    with progress() as show:
+        result = optimize(
+            given.model,
+            given.out,
+            checkpoint=given.checkpoint,
+            force=given.force,
+            progress=show,
+            **options,
+        )
+    if given.json:
+        print(json.dumps(result.to_json(), indent=1))
+    else:
+        _print_summary(result)
+    for note in result.notes:
+        print(f"Note: {printable(note)}", file=sys.stderr)
+    return 0
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"{text!r} has no value. Write NAME=VALUE, as in is_training=false.")
+    return name.strip(), value
+
+
+def _sizes(text: str) -> list[int]:
+    sizes = split_names(text.strip("[]() ").replace("x", ","))
+    try:
+        return [-1 if size.lower() in ("?", "none") else int(size) for size in sizes]
+    except ValueError:
+        raise UsageError(
+            f"{text!r} is no shape. Write sizes such as 1,224,224,3 or -1,10."
+        ) from None
+
+
+def _print_summary(result: Result) -> None:
+    before, after = result.before.ops, result.after.ops
+    ops = sorted(before | after, key=lambda op: (-after[op], -before[op], op))
+    shown = sorted(ops, key=lambda op: -max(before[op], after[op]))[:_SHOWN_OPS]
+    rows: list[tuple[object, ...]] = [(op, before[op], after[op]) for op in ops if op in shown]
+    if rest := [op for op in ops if op not in shown]:
+        totals = (sum(counts[op] for op in rest) for counts in (before, after))
+        rows.append((f"({len(rest)} more)", *totals))
+    rows.append(("All nodes", before.total(), after.total()))
+    rows.append(("Size", format_bytes(result.before.bytes), format_bytes(result.after.bytes)))
+    print_table(("Op", "Before", "After"), rows, numbers=True)
+    print(f"\nWrote {printable(str(result.path))} in {result.seconds:.2f} s.")

@@ -1,0 +1,1 @@
+"""What to optimize: the interface and the state that a model must keep."""

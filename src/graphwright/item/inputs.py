@@ -1,0 +1,150 @@
+"""Make the inputs opaque, cut the graph at them, and pin their values or shapes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphwright.analysis import opsets
+from graphwright.analysis.inference import analyse_graph
+from graphwright.errors import UsageError
+from graphwright.formats.graphdef import find_value
+from graphwright.formats.metagraph import node_name
+from graphwright.ir import DType, Node, ShapeAttr, Tensor, Value, dtypes
+from graphwright.ir.shapes import is_static, static_sizes
+from graphwright.item.item import Entry, Item
+from graphwright.item.selection import find_input, nodes_run_by
+from graphwright.ops import Builder
+from graphwright.ops.facts import infer
+from graphwright.options import Options
+from graphwright.rewrite.bodies import recast
+
+_INPUT_OPS = opsets.PLACEHOLDER | {"PlaceholderWithDefault"}
+
+
+def open_inputs(item: Item, options: Options) -> None:
+    main = item.module.main
+    for name, given in options.values.items():
+        _set_value(item, find_input(item.model, name), given)
+    fed = [find_value(main, name) for name in item.feeds]
+    by_loader = [*item.assets, *([item.saver.filename] if item.saver else [])]
+    main.feed(*fed, *(find_value(main, name) for name in by_loader))
+
+    inner = list(dict.fromkeys(value.node for value in fed if value.node.op not in _INPUT_OPS))
+    if inner:
+        analyse_graph(main)
+        init = Entry((), tuple(item.init_ops + item.keep_ops))
+        run = {n for entry in (*item.entries.values(), init) for n in _computed(item, entry)}
+        for node in inner:
+            if node not in run:
+                _cut(node)
+    for name, sizes in options.shapes.items():
+        _set_shape(item, find_input(item.model, name), sizes)
+    if item.inputs_are_stated:
+        for node in main.find(["PlaceholderWithDefault"]):
+            if node.signature is not None and node.output not in main.feeds:
+                recast(node, "Identity", T=node["dtype"])
+    else:
+        main.feed(*(node.output for node in main.find(["PlaceholderWithDefault"]) if node.has_uses))
+
+
+def _computed(item: Item, entry: Entry) -> set[Node]:
+    """The nodes whose outputs an entry computes. Only waiting for a fed node does not count."""
+    main = item.module.main
+    run = nodes_run_by(main, entry)
+    fed = {find_value(main, name) for name in entry.feeds}
+    fetched = {main.nodes[node_name(name)] for name in entry.fetches if name not in entry.feeds}
+    return fetched | {value.node for node in run for value in node.inputs if value not in fed}
+
+
+def _cut(node: Node) -> None:
+    """Put placeholders where a node's outputs are fed."""
+    graph = node.graph
+    fed = [value for value in node.outputs if value in graph.feeds]
+    if any(value.dtype is dtypes.unknown for value in fed):
+        return
+    builder = Builder(graph, node.name, node.device)
+
+    def placeholder(value: Value) -> Value:
+        return builder.Placeholder(dtype=value.dtype.base, shape=ShapeAttr.of(value.shape))
+
+    if fed == node.outputs[:1]:
+        cut = placeholder(fed[0]).node
+    else:  # only a node with several outputs can offer a name such as "iterator:1"
+        ports = node.outputs[: fed[-1].index + 1]
+        cut = builder.node("IdentityN", [placeholder(v) if v in fed else 0 for v in ports])
+    graph.move_followers(node, [])
+    for value in fed:
+        graph.replace_uses(value, cut.outputs[value.index])
+    graph.unpin(node)
+    name = node.name
+    graph.rename(node, f"{name}/computed")
+    graph.rename(cut, name)
+    graph.feed(*(cut.outputs[value.index] for value in fed))
+
+
+def _set_value(item: Item, value: Value, given: Any) -> None:
+    graph, name = item.module.main, value.name
+    infer(value.node)
+    array = _convert(given, value.dtype.base, name)
+    if is_static(value.shape) and not array.ndim:
+        array = np.broadcast_to(array, value.shape)
+    _check_shape(value, array.shape)
+    constant = Builder(graph, value.node.name).constant(Tensor.of(array, value.dtype.base))
+    graph.replace_uses(value, constant)
+    if len(value.node.outputs) == 1:
+        graph.replace_node(value.node, constant.node)
+    elif name in item.fetches:
+        raise UsageError(f"{name!r} cannot be both set and an output. Drop one of the two.")
+    item.model.meta.drop_input(name)
+    for key, entry in item.entries.items():
+        item.entries[key] = entry._replace(feeds=tuple(n for n in entry.feeds if n != name))
+
+
+def _set_shape(item: Item, value: Value, given: Sequence[int | None]) -> None:
+    node = value.node
+    if node.op == "IdentityN":
+        node = node.inputs[value.index].node
+    if value not in node.graph.feeds or node.op not in _INPUT_OPS:
+        raise UsageError(
+            f"{value.name!r} is no input, so its shape cannot be set. Add it to --inputs."
+        )
+    infer(node)
+    sizes = tuple(-1 if size is None or size < 0 else int(size) for size in given)
+    _check_shape(node.output, sizes)
+    sizes = tuple(map(max, sizes, static_sizes(node.output.shape) or sizes))
+    node.graph.set_attrs(node, shape=ShapeAttr(sizes), _output_shapes=None)
+    item.model.meta.set_input_shape(value.name, sizes)
+
+
+def _check_shape(value: Value, sizes: tuple[int, ...]) -> None:
+    declared = static_sizes(value.shape)
+    if declared is None:
+        return
+    if len(declared) != len(sizes) or any(-1 != m != n != -1 for m, n in zip(declared, sizes)):
+        raise UsageError(
+            f"{value.name!r} has the shape {list(declared)}, which {list(sizes)} does not fit. "
+            "Only sizes that are -1 can be chosen."
+        )
+
+
+def _convert(given: Any, dtype: DType, name: str) -> Any:
+    """A value from Python, or text from the command line, as an array of this type."""
+    try:
+        if dtype is dtypes.string:
+            return Tensor.of(given, dtype).array
+        if isinstance(given, str):
+            import json
+
+            text = given.strip().lower().replace("nan", "NaN").replace("inf", "Infinity")
+            text = text if text.startswith("[") or "," not in text else f"[{text}]"
+            given = json.loads(text) if text[:1] != "." else float(text)
+        array = np.asarray(given)
+        converted = array.astype(dtype.numpy)
+        if dtype.kind in ("f", "c") or (converted == array).all():
+            return converted
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise UsageError(
+        f"{given!r} is no value for {name!r}, which is {dtype}. Write it as true, 0.5 or [1,2]."
+    )

@@ -1,0 +1,63 @@
+"""The item: a model together with the names that its users rely on."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphwright.formats.kinds import Kind
+from graphwright.formats.metagraph import QueueRunner, SaverNames, node_name
+from graphwright.formats.model import Model
+from graphwright.ir import Module
+from graphwright.item.state import SavedState
+
+
+class Entry(NamedTuple):
+    """One way to run the model. A fetch is "node:port", or "node" for an op without outputs."""
+
+    feeds: tuple[str, ...]
+    fetches: tuple[str, ...]
+
+
+@dataclass
+class Item:
+    id: str
+    model: Model
+    out_kind: Kind
+    entries: dict[str, Entry]
+    """By signature key, or under "" when the user or a guess gave the names."""
+    inputs_are_stated: bool
+    """If not, any placeholder with a default may be fed."""
+    init_ops: list[str]
+    keep_ops: list[str]
+    assets: dict[str, str]
+    queue_runners: list[QueueRunner]
+    state: SavedState
+    saver: SaverNames | None
+    """The original saver, if it stays. Otherwise one is written for the state that is left."""
+    variable_support: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each variable, the initializer and snapshot that stay for as long as it does."""
+
+    @property
+    def module(self) -> Module:
+        return self.model.module
+
+    @property
+    def feeds(self) -> list[str]:
+        return list(dict.fromkeys(name for entry in self.entries.values() for name in entry.feeds))
+
+    @property
+    def fetches(self) -> list[str]:
+        return list(
+            dict.fromkeys(name for entry in self.entries.values() for name in entry.fetches)
+        )
+
+    @property
+    def devices(self) -> set[str]:
+        return {node.device for node in self.module.main.nodes.values() if node.device}
+
+    @property
+    def preserved(self) -> list[str]:
+        """The nodes that the result must have, whatever becomes of the variables."""
+        names = [*self.feeds, *self.fetches, *self.init_ops, *self.keep_ops, *self.assets]
+        names += [name for runner in self.queue_runners for name in (runner.queue, *runner.ops)]
+        names += self.saver or ()
+        return list(dict.fromkeys(filter(None, map(node_name, names))))

@@ -1,0 +1,93 @@
+"""Make what the MetaGraph says about its graph true of the graph that we write."""
+
+from collections.abc import Iterable
+
+from graphwright.analysis import opsets
+from graphwright.analysis.inference import analyse_graph
+from graphwright.formats.graphdef import find_value
+from graphwright.formats.metagraph import DEFAULT_SIGNATURE, Endpoint, TensorSpec, node_name
+from graphwright.ir import Function, Graph, dtypes
+from graphwright.ir.shapes import static_sizes
+from graphwright.item.item import Entry, Item
+from graphwright.item.selection import nodes_run_by
+from graphwright.log import Log
+from graphwright.ops import Builder
+
+
+def update_signatures(item: Item) -> None:
+    """Keep the signatures that still work, and give a SavedModel one if none does."""
+    meta, main = item.model.meta, item.module.main
+    meta.keep_signatures(
+        [k for k, s in meta.signatures.items() if k in item.entries or _works(item, s)]
+    )
+    if item.out_kind != "SavedModel":
+        return
+    if item.model.kind != "SavedModel":
+        meta.set_tags(meta.tags or ["serve"])
+        if item.init_ops and meta.init_op is None:
+            tables = [main.nodes[node_name(name)] for name in item.init_ops]
+            meta.set_init_op(Builder(main).node("NoOp", name="init_all_tables", after=tables).name)
+    if "" in item.entries and DEFAULT_SIGNATURE not in meta.signatures:
+        served = {s.name for e in meta.signatures.values() for s in e.outputs.values()}
+        feeds, fetches = item.entries[""]
+        if not served.issuperset(fetches):
+            analyse_graph(main)
+            tensors = [name for name in fetches if name != node_name(name)]
+            meta.add_signature(
+                DEFAULT_SIGNATURE, Endpoint(_specs(main, feeds), _specs(main, tensors))
+            )
+
+
+def drop_stale_metadata(item: Item) -> None:
+    meta, module = item.model.meta, item.module
+    main = module.main
+
+    def exists(name: str) -> bool:
+        node, port = main.nodes.get(node_name(name)), name.partition(":")[2]
+        return node is not None and (
+            not port or not node.signature or int(port) < len(node.outputs)
+        )
+
+    variables = {node.name for node in main.find(opsets.VARIABLE)}
+    described = meta.variables.items()
+    whole = {name for name, names in described if all(map(exists, names.support))}
+    meta.drop_stale_entries(exists, variables & whole)
+    ops = {op for op, nodes in main.by_op.items() if nodes}
+    for entry in module.library.values():
+        ops.update(entry.by_op if isinstance(entry, Function) else entry.mentions())
+    meta.keep_op_descriptions(ops)
+
+
+def place_assets(item: Item, log: Log) -> None:
+    """Only a SavedModel's loader feeds asset paths, so other formats get them as constants."""
+    main, folder = item.module.main, item.model.folder
+    if item.out_kind == "SavedModel" or folder is None:
+        return
+    for name, file in item.assets.items():
+        node, path = main.nodes[node_name(name)], (folder / "assets" / file).absolute()
+        if node.has_uses:
+            main.replace_node(node, Builder(main).constant(str(path), dtypes.string).node)
+            log.note(f"The result reads its asset from {path}. A SavedModel would carry it along.")
+    if item.init_ops and item.out_kind == "GraphDef":
+        log.note(f"Run {', '.join(item.init_ops)} once after loading the result.")
+
+
+def _works(item: Item, signature: Endpoint) -> bool:
+    """Whether a signature names only tensors that were kept, and feeds all that they need."""
+    feeds, fetches = (tuple(spec.name for spec in specs.values()) for specs in signature)
+    if "" not in item.entries or not (
+        set(feeds) <= set(item.feeds) and set(fetches) <= set(item.fetches)
+    ):
+        return False
+    run = nodes_run_by(item.module.main, Entry(feeds, fetches))
+    return not any(node.op in opsets.PLACEHOLDER for node in run)
+
+
+def _specs(graph: Graph, names: Iterable[str]) -> dict[str, TensorSpec]:
+    values = [find_value(graph, name) for name in names]
+    return {
+        value.name.removesuffix(":0").replace(":", "_"): TensorSpec(
+            value.name, value.dtype.base, static_sizes(value.shape)
+        )
+        for value in values
+    }

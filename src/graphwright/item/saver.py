@@ -1,0 +1,94 @@
+"""Write a saver and a checkpoint for the variables and tables that are left."""
+
+from graphwright.analysis import opsets
+from graphwright.analysis.handles import resource_key
+from graphwright.errors import OutputError
+from graphwright.formats.metagraph import SaverNames
+from graphwright.ir import DType, Node, ShapeAttr, Tensor, Value, dtypes
+from graphwright.ir.shapes import is_static
+from graphwright.item.item import Item
+from graphwright.item.state import ResourceKey, Slot
+from graphwright.log import Log
+from graphwright.ops import Builder
+
+
+def write_saver(item: Item, log: Log) -> None:
+    model, state = item.model, item.state
+    if item.saver is not None and item.out_kind != "GraphDef":
+        return
+    resources = _saved_resources(item)
+    values = {node: state.values(node) for node in resources}
+    model.weights = [(*slot, tensor) for node in resources for slot, tensor in values[node]]
+    model.meta.set_saver(None)
+    if item.out_kind == "GraphDef":
+        if model.weights or item.saver:
+            raise _no_place_for([node.name for node in resources if values[node]])
+    elif model.weights:
+        _add_saver(item, {node: found for node, found in values.items() if found})
+    elif resources and item.out_kind == "MetaGraphDef" and state.checkpoint is None:
+        _add_saver(item, {node: [] for node in resources})
+    variables = item.module.main.find(opsets.VARIABLE)
+    if variables and state.checkpoint is None and state.slots and not state.by_name:
+        log.note(f"No checkpoint was found, so {len(variables)} variables stay. See --checkpoint.")
+
+
+def _saved_resources(item: Item) -> list[Node]:
+    main = item.module.main
+    found: dict[ResourceKey, Node] = {}
+    candidates = [op for op in main.by_op if op in opsets.VARIABLE or "Table" in op]
+    for node in main.find(candidates):
+        if not node.inputs and resource_key(node) in item.state.slots:
+            found.setdefault(resource_key(node), node)
+    return list(found.values())
+
+
+def _add_saver(item: Item, resources: dict[Node, list[tuple[Slot, Tensor]]]) -> None:
+    main, meta = item.module.main, item.model.meta
+    b = Builder(main, "save")
+    slots = [slot for node in resources for slot in item.state.slots[resource_key(node)]]
+    names, specs = (b.constant(list(texts), dtypes.string) for texts in zip(*slots))
+    default = b.constant("model", dtypes.string, name="save/filename")
+    filename = b.PlaceholderWithDefault(default, shape=ShapeAttr(()), name="save/Const")
+    types = [dtype for node in resources for dtype in _saved_types(node)]
+    restored = iter(b.RestoreV2(filename, names, specs, dtypes=types))
+    saved: list[Value] = []
+    restores = []
+    for node in resources:
+        restore, contents = _restore_and_read(b, node, [next(restored) for _ in _saved_types(node)])
+        restores.append(restore)
+        saved += contents
+        if node.op in opsets.VARIABLE and node.name not in item.variable_support:
+            is_resource = node.op == "VarHandleOp"
+            meta.add_variable(node.output.name, restore.name, contents[0].name, is_resource)
+    save = b.node("SaveV2", filename, names, specs, saved)
+    done = b.Identity(filename, after=[save], name="save/control_dependency")
+    restore_all = b.node("NoOp", after=restores, name="save/restore_all")
+    meta.set_saver(SaverNames(filename.name, done.name, restore_all.name))
+
+
+def _saved_types(node: Node) -> list[DType]:
+    return (
+        [node["dtype"]] if node.op in opsets.VARIABLE else [node["key_dtype"], node["value_dtype"]]
+    )
+
+
+def _restore_and_read(b: Builder, node: Node, values: list[Value]) -> tuple[Node, list[Value]]:
+    handle = node.output
+    if node.op == "VarHandleOp":
+        read = b.ReadVariableOp(handle, dtype=node["dtype"])
+        return b.node("AssignVariableOp", handle, *values), [read]
+    if node.op in opsets.REF_VARIABLE:
+        fixed = is_static(node["shape"].partial) and bool(node["shape"].sizes)
+        return b.node("Assign", handle, *values, validate_shape=fixed), [b.Identity(handle)]
+    version = "" if handle.dtype.is_ref else "V2"
+    types = {"Tkeys": node["key_dtype"], "Tvalues": node["value_dtype"]}
+    restore = b.node(f"LookupTableImport{version}", handle, *values)
+    return restore, b.op(f"LookupTableExport{version}", handle, **types)
+
+
+def _no_place_for(names: list[str]) -> OutputError:
+    shown = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+    return OutputError(
+        f"A GraphDef has no place for the values of variables, and these stay: {shown}. "
+        "Write a SavedModel (a name without a suffix) or a .meta instead."
+    )

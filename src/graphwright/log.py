@@ -1,0 +1,29 @@
+"""What a run did, and what it wants the user to know."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class PassRun:
+    name: str
+    seconds: float
+    nodes_before: int
+    nodes_after: int
+    changed: bool
+    error: str | None = None
+    """Why the pass was undone."""
+
+
+@dataclass
+class Log:
+    passes: list[PassRun] = field(default_factory=list)
+    rewrites: Counter[str] = field(default_factory=Counter)
+    """How often each rule or step applied."""
+    declined: dict[tuple[str, str], str] = field(default_factory=dict)
+    """Why a pass or rule left something alone, by (pass or rule, node or region)."""
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)

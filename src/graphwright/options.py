@@ -1,0 +1,57 @@
+"""The choices that shape a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, get_args
+
+from graphwright.errors import UsageError
+
+Math: TypeAlias = Literal["exact", "safe", "fast"]
+Target: TypeAlias = Literal["portable", "cpu", "xla", "tflite", "onnx"]
+ControlFlow: TypeAlias = Literal["functional", "v1", "keep"]
+
+CHOICES: dict[str, tuple[str, ...]] = {
+    "math": get_args(Math),
+    "target": get_args(Target),
+    "control_flow": get_args(ControlFlow),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keyword arguments of `graphwright.optimize`. docs/reference.md describes each."""
+
+    inputs: Sequence[str] | None = None
+    outputs: Sequence[str] | None = None
+    keep: Sequence[str] = ()
+    tags: Sequence[str] | None = None
+    signatures: Sequence[str] | None = None
+    keep_variables: bool = False
+    values: Mapping[str, Any] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    control_flow: ControlFlow = "functional"
+    raise_only: Any = None
+    target: Target = "portable"
+    math: Math = "safe"
+    passes: Sequence[str] | None = None
+    skip: Sequence[str] = ()
+    ignore_noinline: bool = False
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise UsageError(
+                    f"{getattr(self, name)!r} is no choice for {name}. Use {', '.join(choices)}."
+                )
+        for name in ("inputs", "outputs", "keep", "tags", "signatures", "passes", "skip"):
+            if isinstance(names := getattr(self, name), str):
+                object.__setattr__(self, name, split_names(names))
+
+    def allows(self, math: Math) -> bool:
+        """Whether a rewrite that needs this much freedom with floats may be made."""
+        return CHOICES["math"].index(math) <= CHOICES["math"].index(self.math)
+
+
+def split_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

@@ -1,0 +1,1 @@
+"""The passes, one to a file. `pipeline.PASSES` gives their order."""

@@ -1,0 +1,50 @@
+"""The steps that every run begins and ends with, whichever passes are chosen."""
+
+from graphwright.analysis.calls import is_call, scopes
+from graphwright.analysis.effects import is_understood
+from graphwright.controlflow.emitting import emit_control_flow
+from graphwright.ir import Graph
+from graphwright.item.inputs import open_inputs
+from graphwright.item.metadata import drop_stale_metadata, place_assets, update_signatures
+from graphwright.item.outputs import close_outputs, open_outputs
+from graphwright.item.saver import write_saver
+from graphwright.passes.context import Context
+from graphwright.rewrite.pruning import prune_graph, prune_library
+
+
+def begin(context: Context) -> None:
+    item, module = context.item, context.module
+    meta = item.model.meta
+    if meta.has_objects and context.options.keep_variables and item.out_kind == "SavedModel":
+        module.exported = meta.object_functions
+        module.untouchable = frozenset(function for function, _ in meta.captured_tensors)
+    else:
+        meta.drop_objects()
+    open_inputs(item, context.options)
+    open_outputs(item)
+
+
+def finish(context: Context) -> None:
+    item, module = context.item, context.module
+    emit_control_flow(module, context.options, context.log)
+    close_outputs(item)
+    place_assets(item, context.log)
+    prune_graph(module.main)
+    prune_library(module)
+    write_saver(item, context.log)
+    update_signatures(item)
+    drop_stale_metadata(item)
+    for scope in scopes(module):
+        _drop_stale_hints(scope.graph)
+    item.model.reordered = True
+
+
+def _drop_stale_hints(graph: Graph) -> None:
+    """TensorFlow refuses to load a graph if a hint names a missing node or contradicts a shape."""
+    for node in list(graph.nodes.values()):
+        # TensorFlow has no other way to know what a call or an unknown op returns.
+        if "_output_shapes" in node.attrs and is_understood(node) and not is_call(node):
+            graph.set_attrs(node, _output_shapes=None)
+        if isinstance(groups := node.attrs.get("_class"), tuple):
+            kept = [g for g in groups if not g.startswith("loc:@") or g[5:] in graph.nodes]
+            graph.set_attrs(node, _class=tuple(kept) or None)

@@ -1,0 +1,123 @@
+from collections.abc import Container
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import callee_order, private_bodies, reference_counts
+from graphwright.analysis.effects import is_understood
+from graphwright.analysis.handles import Flow, resource_key, trace
+from graphwright.ir import Module, Node, Tensor
+from graphwright.item.state import ResourceKey
+from graphwright.item.variables import nodes_in_use, release_variables
+from graphwright.ops import Builder
+from graphwright.passes.context import Context
+from graphwright.rewrite.bodies import make_private, may_specialize, recast, retype
+from graphwright.rewrite.pruning import prune_graph
+
+_IS_INITIALIZED = ("VarIsInitializedOp", "IsVariableInitialized")
+_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", *_IS_INITIALIZED)
+
+
+def freeze(context: Context) -> None:
+    """Turn each variable that no kept output writes into a constant."""
+    item, module = context.item, context.module
+    if context.options.keep_variables or item.saver or item.state.checkpoint is None:
+        return
+    handles = _handles(module)
+    if not handles:
+        return
+    in_use = nodes_in_use(item)
+    initializers = {node for node in module.main.nodes.values() if node not in in_use}
+    recursive = callee_order(module)[1]
+    values: dict[ResourceKey, Tensor] = {}
+    for key, nodes in handles.items():
+        if reason := _reason_to_stay(nodes, initializers, recursive):
+            context.log.declined["freeze", nodes[0].name] = reason
+        elif saved := item.state.values(nodes[0]):
+            context.log.declined.pop(("freeze", nodes[0].name), None)
+            values[key] = saved[0][1]
+    if not values:
+        return
+
+    release_variables(item, {node.name for key in values for node in handles[key]})
+    prune_graph(module.main)
+    flows = _private_flows(module, values)
+    retype([(flow, values[key].dtype) for key, flow in flows.items()])
+    for key, nodes in _handles(module).items():
+        if key in flows:
+            for node in nodes:
+                recast(node, "Const", dtype=values[key].dtype, value=values[key])
+            for user, _ in flows[key].uses:
+                _read_the_constant(user)
+            context.log.rewrites["freeze"] += 1
+
+
+def _handles(module: Module) -> dict[ResourceKey, list[Node]]:
+    functions = filter(None, map(module.function, reference_counts(module)))
+    found: dict[ResourceKey, list[Node]] = {}
+    for graph in (module.main, *functions):
+        for node in graph.find(opsets.VARIABLE):
+            found.setdefault(resource_key(node), []).append(node)
+    return found
+
+
+def _reason_to_stay(nodes: list[Node], ignored: Container[Node], recursive: set[str]) -> str | None:
+    if not all(map(is_understood, nodes)):
+        return "it has attributes that we do not know"
+    flow = trace([node.output for node in nodes], ignored)
+    for user, slot in flow.uses:
+        if not _only_reads(user, slot):
+            return f"{user.op} {user.name!r} may write it"
+    names = [body.name for bodies in flow.calls.values() for body in bodies]
+    module = nodes[0].graph.module
+    if flow.escapes or any(n in recursive or not may_specialize(module, n) for n in names):
+        return "its handle goes where it cannot be followed"
+    return None
+
+
+def _only_reads(user: Node, slot: int) -> bool:
+    if user.signature is None:
+        return False
+    if user.op in _READS:
+        return True
+    takes_reference = user.signature.input_types(user.attrs)[slot].is_ref
+    return user.inputs[slot].dtype.is_ref and not takes_reference
+
+
+def _private_flows(module: Module, values: Container[ResourceKey]) -> dict[ResourceKey, Flow]:
+    """Each variable's flow, once every body that it enters belongs to one caller."""
+    while True:
+        handles = {key: nodes for key, nodes in _handles(module).items() if key in values}
+        flows = {key: trace([node.output for node in nodes]) for key, nodes in handles.items()}
+        calls = dict.fromkeys(call for flow in flows.values() for call in flow.calls)
+        shared = [call for call in calls if not private_bodies(call)]
+        if not shared:
+            return flows
+        entered = {
+            body for call in shared for flow in flows.values() for body in flow.calls.get(call, ())
+        }
+        for call in shared:
+            if call.graph not in entered and not make_private(call):
+                raise ValueError(f"{call} does not fit the function that it runs")
+
+
+def _read_the_constant(user: Node) -> None:
+    if user.op not in _READS:
+        return
+    graph, value = user.graph, user.inputs[0]
+    b = Builder(graph, user.name, user.device)
+    if user.op == "ReadVariableOp":
+        recast(user, "Identity", T=value.dtype)
+    elif user.op == "VariableShape":
+        recast(user, "Shape", T=value.dtype)
+    elif user.op == "ResourceGatherNd":
+        recast(user, "GatherNd", Tparams=value.dtype)
+    else:
+        # In v1 control flow, a constant is tied to its frame and branch by a control edge.
+        anchor = b.Identity(value, after=user.controls).node
+        is_gather = user.op == "ResourceGather"
+        constant = b.constant(user["batch_dims"] if is_gather else True)
+        graph.add_control(constant.node, anchor)
+        if is_gather:
+            graph.set_inputs(user, [*user.inputs, constant])
+            recast(user, "GatherV2", Tparams=value.dtype, Taxis=constant.dtype)
+        else:
+            graph.replace_node(user, constant.node)

@@ -1,0 +1,23 @@
+from graphwright.analysis.calls import scopes
+from graphwright.analysis.effects import strongest_effect
+from graphwright.ir import Function
+from graphwright.passes.context import Context
+from graphwright.rewrite.engine import Engine
+
+
+def simplify(context: Context) -> None:
+    """Infer shapes, fold constants, apply the rules and merge duplicates, until nothing changes."""
+    journal = context.module.journal
+    found = scopes(context.module)
+    for scope in reversed(found):  # a changed body may tell its owner something new
+        if scope.owner is not None and (scope.graph.touched or scope.graph.released):
+            scope.owner.graph.touched[scope.owner] = None
+    for scope in found:
+        graph, owner, edits = scope.graph, scope.owner, journal.edits
+        if not (graph.touched or graph.released) or (owner and not owner.alive):
+            continue
+        Engine(scope, context.rules, context.options, context.log).run()
+        if isinstance(graph, Function):
+            graph.effect = strongest_effect(graph)
+        if owner is not None and journal.edits != edits:
+            owner.graph.touched[owner] = None

@@ -1,0 +1,131 @@
+"""The table of passes, and the driver that runs them to a fixed point and undoes failures."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from graphwright.analysis.calls import scopes
+from graphwright.errors import GraphwrightError, PassError, UsageError, did_you_mean
+from graphwright.ir import Module
+from graphwright.ir.verify import verify
+from graphwright.item.item import Item
+from graphwright.log import Log, PassRun
+from graphwright.options import Options
+from graphwright.passes.bodies import bodies
+from graphwright.passes.context import Context
+from graphwright.passes.finish import begin, finish
+from graphwright.passes.freeze import freeze
+from graphwright.passes.inline import inline
+from graphwright.passes.prune import prune
+from graphwright.passes.simplify import simplify
+from graphwright.rewrite.engine import STEPS, RuleSet
+from graphwright.rules import RULES
+
+MAX_ROUNDS = 30
+
+
+@dataclass(frozen=True)
+class Pass:
+    run: Callable[[Context], None]
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__.rstrip("_")
+
+    @property
+    def summary(self) -> str:
+        return (self.run.__doc__ or "").partition("\n")[0]
+
+
+PASSES = (
+    Pass(prune),
+    Pass(bodies),
+    Pass(inline),
+    Pass(freeze),
+    Pass(simplify),
+)
+
+
+def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str], None]) -> None:
+    passes, rules = choose(options)
+    if not passes and not (options.values or options.shapes) and item.out_kind == item.model.kind:
+        return  # the model is written back as it came
+    context = Context(item, options, rules, log)
+    begin(context)
+    failed: set[Pass] = set()
+    quiet = 0
+    for step in range(MAX_ROUNDS * len(passes)):
+        current = passes[step % len(passes)]
+        progress(current.name)
+        changed = current not in failed and _run_pass(current, context, failed)
+        quiet = 0 if changed else quiet + 1
+        if quiet == len(passes):
+            break
+    progress("finish")
+    finish(context)
+    _verify(item.module)
+
+
+def choose(options: Options) -> tuple[list[Pass], RuleSet]:
+    """The passes and rules that `passes` and `skip` name. Naming a rule implies `simplify`."""
+    passes = {entry.name: entry for entry in PASSES}
+    known = [*passes, *STEPS, *(rule.name for rule in RULES)]
+    for name in (*(options.passes or ()), *options.skip):
+        if name not in known and name != "default":
+            raise UsageError(
+                f"There is no pass or rule {name!r}.{did_you_mean(name, known)} "
+                "`graphwright passes` lists them."
+            )
+    named: list[str] = []
+    for name in ["default"] if options.passes is None else options.passes:
+        named += passes if name == "default" else [name]
+    everything = "simplify" in named
+
+    def wanted(name: str, by_default: bool = True) -> bool:
+        return (name in named or (everything and by_default)) and name not in options.skip
+
+    rules = [
+        rule
+        for rule in RULES
+        if wanted(rule.name, not rule.optional)
+        and options.target in (rule.targets or [options.target])
+    ]
+    order = [name for name in named if name in passes]
+    if not everything and len(order) < len(named):
+        order.append("simplify")
+    chosen = [passes[name] for name in order if name not in options.skip]
+    return chosen, RuleSet(rules, filter(wanted, STEPS))
+
+
+def _run_pass(entry: Pass, context: Context, failed: set[Pass]) -> bool:
+    module, log = context.module, context.log
+    start, edits, before = time.perf_counter(), module.journal.edits, len(module.main)
+    rewrites, error = log.rewrites.copy(), None
+    try:
+        with module.journal.transaction():
+            entry.run(context)
+            if module.journal.edits != edits:
+                _verify(module)
+    except (GraphwrightError, MemoryError):
+        raise
+    except Exception as failure:
+        error = f"{type(failure).__name__}: {failure}"
+        if context.options.strict:
+            raise PassError(
+                f"The pass {entry.name} failed: {error}. This is a fault in Graphwright; run "
+                f"without --strict, or with --skip {entry.name}, to go on without it."
+            ) from failure
+        failed.add(entry)
+        log.rewrites = rewrites
+        log.note(f"The pass {entry.name} failed and was undone: {error}")
+        for scope in scopes(module):  # facts are not journalled, so find them all again
+            scope.graph.touched = dict.fromkeys(scope.graph)
+    changed = module.journal.edits != edits
+    seconds = time.perf_counter() - start
+    log.passes.append(PassRun(entry.name, seconds, before, len(module.main), changed, error))
+    return changed
+
+
+def _verify(module: Module) -> None:
+    for scope in scopes(module):
+        verify(scope.graph)

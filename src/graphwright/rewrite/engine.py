@@ -1,0 +1,278 @@
+"""The worklist engine: inference, folding, rules, CSE and dead-node removal to a fixed point.
+
+Nodes are visited in topological order, so most are visited once. An edit puts back only the
+nodes around it.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphwright.analysis.calls import Gradients, Scope
+from graphwright.analysis.effects import is_understood, overwritten_in_place
+from graphwright.analysis.inference import SMALL_BYTES, analyse
+from graphwright.ir import Effect, Node, Tensor, Value
+from graphwright.ir.graph import PARAM, RESULT
+from graphwright.ir.traversal import topological
+from graphwright.log import Log
+from graphwright.ops import Builder, CannotBuild, lookup
+from graphwright.options import Options
+from graphwright.rewrite import ordering
+from graphwright.rewrite.cse import Expressions
+from graphwright.rewrite.folding import fold
+from graphwright.rewrite.pattern import Bindings, compile_root
+from graphwright.rewrite.rule import Declined, Rule, RuleBuilder
+
+STEPS = {
+    "fold": "Replace what is computed from constants and known shapes by its value.",
+    "cse": "Merge nodes that compute the same thing.",
+    "controls": "Drop control edges that order nothing, and nodes that only pass them on.",
+}
+"""What the engine does besides applying rules. Each can be chosen by name, as a rule can."""
+
+_REWRITES_PER_NODE = 50
+
+
+class NoFixedPointError(Exception):
+    """Rules keep undoing each other."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    rule: Rule
+    match: Callable[[Node, Bindings], bool]
+
+
+class RuleSet:
+    """The chosen rules and steps, indexed by root op. Patterns compile when first needed."""
+
+    def __init__(self, rules: Iterable[Rule], steps: Iterable[str] = STEPS) -> None:
+        self.rules = list(rules)
+        self.steps = frozenset(steps)
+        self._by_op: dict[str, list[_Candidate]] = {}
+
+    def for_op(self, op: str) -> list[_Candidate]:
+        if op not in self._by_op:
+            self._by_op[op] = [
+                _Candidate(rule, match)
+                for rule in self.rules
+                for pattern in rule.patterns
+                if op in pattern.ops
+                for match in compile_root(pattern, op)
+            ]
+        return self._by_op[op]
+
+
+class Engine:
+    def __init__(self, scope: Scope, rules: RuleSet, options: Options, log: Log) -> None:
+        self.scope = scope
+        self.graph = scope.graph
+        self.rules = rules
+        self.options = options
+        self.log = log
+        self._expressions = Expressions()
+        self._queue: list[tuple[int, int, Node]] = []
+        self._queued: set[Node] = set()
+        self._budget = _REWRITES_PER_NODE * (len(self.graph) + 20)
+        self._own_buffers = overwritten_in_place(self.graph)
+
+    def run(self) -> None:
+        graph = self.graph
+        for rank, node in enumerate(topological(graph)):
+            node.rank = rank
+            if node in graph.touched or (self._may_merge(node) and self._expressions.twin(node)):
+                self._push(node)
+        self._requeue()
+        while self._queue:
+            node = heapq.heappop(self._queue)[2]
+            self._queued.remove(node)
+            if node.alive:
+                self._visit(node)
+                if graph.touched or graph.released:
+                    self._requeue()
+
+    # The worklist
+
+    def _push(self, node: Node) -> None:
+        if node not in self._queued:
+            self._queued.add(node)
+            heapq.heappush(self._queue, (node.rank, node.id, node))
+
+    def _push_users(self, node: Node, depth: int) -> None:
+        """Patterns reach a few nodes upstream, so a change matters that far downstream."""
+        for user in node.successors():
+            if user not in self._queued:
+                self._push(user)
+                if depth > 1:
+                    self._push_users(user, depth - 1)
+
+    def _requeue(self) -> None:
+        graph = self.graph
+        while graph.released:
+            node = graph.released.popitem()[0]
+            if not node.alive or self._remove_if_unused(node):
+                continue
+            uses = sum(len(value.uses) for value in node.outputs)
+            if uses == 1:  # its last user may now take it apart
+                self._push_users(node, 2)
+            if not uses or len(node.outputs) > 1:
+                self._push(node)
+        for node in graph.touched:
+            if node.alive and node not in self._queued:
+                self._push(node)
+                self._push_users(node, 2)
+        graph.touched.clear()
+
+    def _remove_if_unused(self, node: Node) -> bool:
+        if node.followers or node.has_uses or self.graph.must_keep(node):
+            return False
+        self._expressions.forget(node)
+        self.graph.remove(node)
+        return True
+
+    # One node
+
+    def _visit(self, node: Node) -> None:
+        if analyse(node):
+            self._push_users(node, 1)
+        if self._remove_if_unused(node) or node.sealed or node in self._own_buffers:
+            return
+        steps = self.rules.steps
+        if node.controls and "controls" in steps and ordering.simplify_controls(node):
+            self._count("controls")
+            analyse(node)
+        if "fold" in steps and node.op != "Const" and self._fold(node):
+            return
+        if node in self.graph.pinned:
+            return
+        if not node.has_uses and node.effect < Effect.WRITE:
+            if "controls" in steps:
+                self._dissolve(node)
+            return
+        for candidate in self.rules.for_op(node.op):
+            bound: Bindings = {"node": node}
+            if candidate.match(node, bound) and self._apply(candidate.rule, node, bound):
+                return
+        if self._may_merge(node) and (twin := self._expressions.twin(node)):
+            twin.rank = min(twin.rank, node.rank)
+            self._replace(node, twin.outputs, [], "cse")
+
+    def _may_merge(self, node: Node) -> bool:
+        return (
+            node.effect is Effect.PURE
+            and bool(node.outputs)
+            and not node.sealed
+            and "cse" in self.rules.steps
+            and node not in self.graph.pinned
+            and node not in self._own_buffers
+        )
+
+    def _dissolve(self, node: Node) -> None:
+        """Remove a node that is only waited for: its followers can wait for what it did."""
+        if node.op != "NoOp" or ordering.is_needless_hub(node):
+            ordering.release_followers(node)
+            self._count("controls")
+
+    def _fold(self, node: Node) -> bool:
+        known: Sequence[Tensor | None] = [self._known_value(value) for value in node.outputs]
+        removable = node.effect <= Effect.READ and node not in self.graph.pinned
+        if not any(known):
+            if not (removable and node.inputs and node.effect is Effect.PURE and node.has_uses):
+                return False
+            if not (known := fold(node, exact=self.options.math == "exact") or ()):
+                return False
+        builder = Builder(self.graph, node.name, node.device)
+        values = [
+            builder.constant(tensor) if tensor and value.uses else None
+            for tensor, value in zip(known, node.outputs)
+        ]
+        if removable and all(new or not old.uses for old, new in zip(node.outputs, values)):
+            self._replace(node, values, builder.built, "fold")
+            return True
+        self._adopt(builder.built, node)
+        for old, new in zip(node.outputs, values):
+            if new is not None:
+                ordering.redirect(old, new, node.after, fresh=True)
+        self._count("fold")
+        return False
+
+    def _known_value(self, value: Value) -> Tensor | None:
+        """The constant that inference has found, if its users would gain by a copy of it."""
+        tensor = value.const
+        if tensor is None or not value.uses:
+            return None
+        if value.node.op == PARAM:
+            return tensor if any(user.op != RESULT for user, _ in value.uses) else None
+        return tensor if tensor.stored_bytes <= SMALL_BYTES else None
+
+    def _apply(self, rule: Rule, node: Node, bound: Bindings) -> bool:
+        if not self._allows(rule, node):
+            return False
+        builder = RuleBuilder(node, self.options, self._permits)
+        try:
+            with self.graph.module.journal.transaction():
+                result: Any = rule.function(builder, *[bound.get(p) for p in rule.parameters])
+                if result is None:
+                    raise Declined
+        except (Declined, CannotBuild) as reason:
+            if isinstance(reason, Declined) and reason.args:
+                self.log.declined[rule.name, node.name] = str(reason)
+            if builder.built:  # the graph is as it was, so looking again would never end
+                self.graph.touched.clear()
+                self.graph.released.clear()
+            return False
+        values = [result] if isinstance(result, Value) else list(result)
+        values += [None] * (len(node.outputs) - len(values))
+        for old, new in zip(node.outputs, values, strict=True):
+            if old.uses and (new is None or new.dtype is not old.dtype or new.node is node):
+                raise TypeError(f"Rule {rule.name} replaced {old} by {new}")
+        self._replace(node, values, builder.built, rule.name)
+        return True
+
+    def _allows(self, rule: Rule, node: Node) -> bool:
+        if node.effect is not Effect.PURE and not (rule.effectful and is_understood(node)):
+            return False
+        if rule.changes_gradient and self.scope.gradients:
+            return False
+        if self.scope.gradients and "_gradient_op_type" in node.attrs:
+            return False
+        if self.options.allows(rule.math):
+            return True
+        return not any(value.dtype.kind in ("f", "c") for value in node.inputs + node.outputs)
+
+    def _permits(self, op: str) -> bool:
+        if self.scope.gradients is Gradients.SYMBOLIC:
+            return lookup(op).gradient is not None
+        return not op.startswith("_") or not (self.scope.gradients or self.scope.compiled)
+
+    def _replace(
+        self, node: Node, values: Sequence[Value | None], built: list[Node], cause: str
+    ) -> None:
+        graph = self.graph
+        self._adopt(built, node)
+        effects = ordering.live_effects_before(node) if node.after else ()
+        heir = None
+        for old, new in zip(node.outputs, values):
+            if new is not None and old.uses:
+                fresh = new.node in built
+                heir = new.node if fresh and heir is None and not old.index + new.index else heir
+                ordering.redirect(old, new, effects, fresh)
+        if node.followers:
+            ordering.release_followers(node)
+        self._expressions.forget(node)
+        graph.remove(node)
+        if heir is not None:
+            graph.rename(heir, node.name)
+        self._count(cause)
+
+    def _adopt(self, built: list[Node], root: Node) -> None:
+        for node in built:
+            node.rank = root.rank
+            analyse(node)
+
+    def _count(self, cause: str) -> None:
+        self.log.rewrites[cause] += 1
+        self._budget -= 1
+        if self._budget < 0:
+            raise NoFixedPointError(f"{cause} is still rewriting {self.graph} after its budget")

@@ -1,0 +1,85 @@
+"""Constant folding that never makes the model larger."""
+
+import math
+
+import numpy as np
+
+from graphwright.analysis.inference import SMALL_BYTES
+from graphwright.ir import Array, Node, Tensor, Value
+from graphwright.ir.graph import RESULT
+from graphwright.ir.shapes import is_static
+from graphwright.ir.tensor import compact
+from graphwright.ops import CannotEvaluate, lookup
+from graphwright.ops.facts import evaluate
+
+MAX_GROWTH_BYTES = 4 * SMALL_BYTES
+"""How much larger one fold may make the model: a few nodes' worth."""
+MAX_EXPANDED_ELEMENTS = 1 << 22
+"""The largest tensor that folding builds, or reads in full, from a few stored values."""
+
+_FEW_ELEMENTS = 1 << 12
+
+
+def fold(node: Node, exact: bool) -> list[Tensor] | None:
+    """The values of a pure node's outputs, if they are constant and worth storing."""
+    op = lookup(node.op)
+    tensors = [value.const for value in node.inputs if value.const is not None]
+    if op.kernel is None or not _is_affordable(node, tensors, op.elementwise):
+        return None
+    arithmetic = not op.moves_data and any(v.dtype.kind in ("f", "c") for v in node.inputs)
+    if (
+        exact
+        and not op.exact
+        and any(v.dtype.kind in ("f", "c") for v in node.inputs + node.outputs)
+    ):
+        return None
+    try:
+        results = evaluate(node, [tensor.array for tensor in tensors])
+    except CannotEvaluate:
+        return None  # if it fails here it must fail when run
+    if arithmetic and any(_has_denormals(t.array, exact) for t in tensors + results):
+        return None  # TensorFlow flushes them to zero in some kernels and not in others
+    stored = sum(t.stored_bytes for t, value in zip(results, node.outputs) if value.uses)
+    return results if stored <= freed_bytes(node) + MAX_GROWTH_BYTES else None
+
+
+def freed_bytes(node: Node) -> int:
+    """The size of the constants that would go with a node."""
+    inputs = dict.fromkeys(node.inputs)
+    return sum(
+        value.const.stored_bytes for value in inputs if value.const and dies_with(value, node)
+    )
+
+
+def dies_with(value: Value, user: Node) -> bool:
+    if value.node in value.node.graph.pinned:
+        return False
+    return all(other is user or other.op == RESULT for other, _ in value.uses)
+
+
+def _is_affordable(node: Node, tensors: list[Tensor], elementwise: bool) -> bool:
+    """Whether evaluating takes about as much memory as the inputs already do."""
+    if len(tensors) < len(node.inputs):
+        return False
+    stored = [compact(tensor.array) for tensor in tensors]
+    limit = sum(array.size for array in stored) + MAX_EXPANDED_ELEMENTS
+    if elementwise:
+        sizes = zip(*(array.shape[::-1] + (1,) * 32 for array in stored))
+        return math.prod(map(max, sizes)) <= limit
+    if any(tensor.size > limit for tensor in tensors):
+        return False
+    if all(is_static(value.shape) for value in node.outputs):
+        return sum(math.prod(value.shape) for value in node.outputs) <= limit  # type: ignore[arg-type,misc]
+    return all(tensor.size <= _FEW_ELEMENTS for tensor in tensors)
+
+
+def _has_denormals(array: Array, exact: bool) -> bool:
+    """Large weights are searched only for `exact`: for them, a flush is a rounding difference."""
+    array = compact(array)
+    if array.dtype.name not in ("float32", "float64", "bfloat16", "complex64", "complex128"):
+        return False
+    if array.size > _FEW_ELEMENTS and not exact:
+        return False
+    tiny = np.finfo(np.float32 if array.dtype.name == "bfloat16" else array.dtype).tiny
+    parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+    return any(((part != 0) & (np.abs(part) < tiny)).any() for part in parts)

@@ -1,0 +1,108 @@
+"""Keep the order of reads and writes while nodes come and go, so that no rule has to.
+
+`node.after` holds all that waiting for a node means. Whoever used a replaced value must still
+come after the same reads and writes, and a control edge that adds none of them is redundant.
+"""
+
+from collections.abc import Collection, Sequence
+
+from graphwright.analysis.effects import classify, effects_before, effects_of
+from graphwright.ir import Effect, Node, Value
+from graphwright.ir.graph import DONE, PARAM, RESULT
+from graphwright.ops import Builder
+
+_MOST_COPIED_EDGES = 64
+_SEARCH_BUDGET = 32
+
+
+def redirect(old: Value, new: Value, effects: Sequence[Node], fresh: bool) -> None:
+    """Point the users of a value at another, and keep them after `effects`.
+
+    A `fresh` value has no other users yet, so its own node can do the waiting.
+    """
+    graph = old.node.graph
+    # A loop variable is seen to be invariant by its being returned as it came.
+    uses = [use for use in old.uses if old.node.op != PARAM or use[0].op != RESULT]
+    if missing := [effect for effect in effects if effect not in new.node.after]:
+        waiters = [new.node] if fresh and new.const is None else [user for user, _ in uses]
+        wait_for(waiters, missing)
+        classify(new.node)
+    for user, slot in uses:
+        graph.set_input(user, slot, new)
+
+
+def wait_for(waiters: Collection[Node], effects: Sequence[Node]) -> None:
+    """Make nodes wait for others, through one NoOp if that saves many edges."""
+    if not waiters:
+        return
+    graph = effects[0].graph
+    if len(waiters) > 1 < len(effects) and len(waiters) * len(effects) > _MOST_COPIED_EDGES:
+        hub = Builder(graph, effects[0].name).node("NoOp", after=effects)
+        hub.rank = max(effect.rank for effect in effects)
+        classify(hub)
+        effects = [hub]
+    for waiter in waiters:
+        for effect in effects:
+            graph.add_control(waiter, effect)
+
+
+def release_followers(node: Node) -> None:
+    """Let what follows a node that is going away follow what that node came after."""
+    followers = list(node.followers)
+    node.graph.move_followers(node, [])
+    if effects := live_effects_before(node):
+        wait_for(followers, effects)
+
+
+def live_effects_before(node: Node) -> Sequence[Node]:
+    effects = effects_before(node)
+    if all(effect.alive for effect in effects):
+        return effects
+    return [before for before in dict.fromkeys(node.predecessors()) if before.after]
+
+
+def simplify_controls(node: Node) -> bool:
+    """Reduce a node's controls to the reads and writes that its inputs do not already follow."""
+    graph = node.graph
+    wanted: dict[Node, None] = {}
+    for before in node.controls:
+        keeps_its_place = _is_hub(before) or not all(effect.alive for effect in before.after)
+        wanted.update(dict.fromkeys([before] if keeps_its_place else before.after))
+    implied = _implied(effects_of(value.node for value in node.inputs), wanted)
+    # What a function promises to run must be named in full, or a caller that inlines it may not.
+    kept = [b for b in wanted if b not in implied or (node.op == DONE and b.effect is Effect.WRITE)]
+    if node.op == "Const" and kept and node not in graph.pinned:
+        wait_for(list(dict.fromkeys(node.successors())), kept)
+        kept = []
+    if len(kept) == len(node.controls) and all(before in node.controls for before in kept):
+        return False
+    for before in list(node.controls):
+        graph.remove_control(node, before)
+    for before in kept:
+        graph.add_control(node, before)
+    return True
+
+
+def is_needless_hub(node: Node) -> bool:
+    """Whether a NoOp's followers may as well wait for its controls."""
+    edges = len(node.controls) * len(node.followers)
+    return edges <= _MOST_COPIED_EDGES or len(node.controls) <= 1 or len(node.followers) <= 1
+
+
+def _is_hub(node: Node) -> bool:
+    return node.op == "NoOp" and bool(node.after) and not is_needless_hub(node)
+
+
+def _implied(through_inputs: Sequence[Node], wanted: Collection[Node]) -> set[Node]:
+    """Effects that are sure to be over once these are. The search is short, so it may miss some."""
+    implied = set(through_inputs)
+    pending = [*through_inputs, *wanted][:_SEARCH_BUDGET]
+    for effect in pending:
+        if not effect.alive or len(effect.inputs) + len(effect.controls) > _SEARCH_BUDGET:
+            continue
+        for earlier in effects_before(effect):
+            if earlier not in implied:
+                implied.add(earlier)
+                if len(pending) < _SEARCH_BUDGET:
+                    pending.append(earlier)
+    return implied

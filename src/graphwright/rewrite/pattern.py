@@ -1,0 +1,161 @@
+"""Patterns over values, compiled to closures.
+
+    x, p, inner = captures("x p inner")
+    op.Transpose(inner @ sole(op.Transpose(x, const(p))), const())
+
+A capture binds a Value, `const` an array, and `@` a Node. A capture that appears twice must be
+the same both times. A pattern without an input list, such as `op.Pack`, takes any inputs.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from graphwright.ir import Effect, Node, Value
+from graphwright.ir.tensor import single_value
+from graphwright.ops import lookup, signature_of
+
+Bindings: TypeAlias = dict[str, Any]
+Matcher: TypeAlias = Callable[[Value, Bindings], bool]
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Any value."""
+
+    name: str
+
+    def __matmul__(self, pattern: OpPattern) -> OpPattern:
+        return replace(pattern, capture=self.name)
+
+
+@dataclass(frozen=True)
+class ConstPattern:
+    capture: str | None
+    filled_with: float | None
+
+
+@dataclass(frozen=True)
+class OpPattern:
+    """The first output of a pure node that nothing pins."""
+
+    ops: tuple[str, ...]
+    inputs: tuple[Pattern, ...] | None = None
+    capture: str | None = None
+    sole: bool = False
+
+    def __call__(self, *inputs: Pattern) -> OpPattern:
+        return replace(self, inputs=inputs)
+
+
+Pattern: TypeAlias = Capture | ConstPattern | OpPattern
+
+
+class _Ops:
+    def __getattr__(self, name: str) -> OpPattern:
+        if signature_of(name) is None:
+            raise AttributeError(f"TensorFlow has no op {name!r}")
+        return OpPattern((name,))
+
+
+op = _Ops()
+
+
+def any_of(names: str) -> OpPattern:
+    """Any of several ops, given as one string of names."""
+    return OpPattern(tuple(names.split()))
+
+
+def captures(names: str) -> list[Capture]:
+    return [Capture(name) for name in names.split()]
+
+
+def const(capture: Capture | None = None, *, filled_with: float | None = None) -> ConstPattern:
+    """A known value. With `filled_with`, a non-empty one that is exactly that number throughout."""
+    return ConstPattern(capture.name if capture else None, filled_with)
+
+
+def sole(pattern: OpPattern) -> OpPattern:
+    """A node that has no other user, and so goes away with the one that matched it."""
+    return replace(pattern, sole=True)
+
+
+def compile_root(pattern: OpPattern, name: str) -> list[Callable[[Node, Bindings], bool]]:
+    """One matcher for each way round that the commutative operands can lie."""
+    rooted = replace(pattern, ops=(name,))
+    return [_compile_node(variant) for variant in dict.fromkeys(_variants(rooted))]
+
+
+def is_transparent(node: Node) -> bool:
+    """Whether a rule may look through a node: it is pure, and not fed."""
+    return node.effect is Effect.PURE and not node.sealed
+
+
+def _commutes(name: str) -> bool:
+    return lookup(name).commutative
+
+
+def _variants(pattern: Pattern) -> Iterator[Any]:
+    if not isinstance(pattern, OpPattern) or pattern.inputs is None:
+        yield pattern
+        return
+    commuting = tuple(filter(_commutes, pattern.ops))
+    for inputs in itertools.product(*map(_variants, pattern.inputs)):
+        yield replace(pattern, inputs=inputs)
+        if commuting and len(inputs) == 2:
+            yield replace(pattern, ops=commuting, inputs=inputs[::-1])
+
+
+def _compile_node(pattern: OpPattern) -> Callable[[Node, Bindings], bool]:
+    inputs = None if pattern.inputs is None else [_compile(item) for item in pattern.inputs]
+    capture = pattern.capture
+
+    def match(node: Node, bound: Bindings) -> bool:
+        if inputs is not None:
+            if len(inputs) != len(node.inputs):
+                return False
+            for matches, value in zip(inputs, node.inputs):
+                if not matches(value, bound):
+                    return False
+        return capture is None or bound.setdefault(capture, node) is node
+
+    return match
+
+
+def _compile(pattern: Pattern) -> Matcher:
+    if isinstance(pattern, Capture):
+        name = pattern.name
+        return lambda value, bound: bound.setdefault(name, value) is value
+    if isinstance(pattern, ConstPattern):
+        return _compile_const(pattern)
+    ops, alone, match_node = frozenset(pattern.ops), pattern.sole, _compile_node(pattern)
+
+    def match(value: Value, bound: Bindings) -> bool:
+        node = value.node
+        if node.op not in ops or value.index or not is_transparent(node):
+            return False
+        if alone and (sum(len(out.uses) for out in node.outputs) > 1 or node in node.graph.pinned):
+            return False
+        return match_node(node, bound)
+
+    return match
+
+
+def _compile_const(pattern: ConstPattern) -> Matcher:
+    capture, number = pattern.capture, pattern.filled_with
+
+    def match(value: Value, bound: Bindings) -> bool:
+        if value.const is None:
+            return False
+        if number is not None:
+            single = single_value(value.const.array) if value.dtype.kind not in ("S", "") else None
+            if single is None or single.item() != number:
+                return False
+        if capture is None:
+            return True
+        return bound.setdefault(capture, value.const.array) is value.const.array
+
+    return match

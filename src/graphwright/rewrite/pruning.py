@@ -1,0 +1,31 @@
+"""Remove what nothing needs, cycles included."""
+
+from graphwright.analysis.calls import reference_counts
+from graphwright.analysis.effects import own_effect
+from graphwright.ir import Effect, Function, Graph, Module
+from graphwright.ir.traversal import reachable
+
+
+def prune_graph(graph: Graph) -> None:
+    needed = reachable(graph.pinned)
+    if len(needed) == len(graph):
+        return
+    if isinstance(graph, Function):
+        effects = [
+            node for node in graph if node not in needed and own_effect(node) is Effect.WRITE
+        ]
+        needed.update(reachable(effects))
+    graph.remove(*(node for node in graph.nodes.values() if node not in needed))
+
+
+def prune_library(module: Module) -> None:
+    counts = reference_counts(module)
+    for name in [name for name in module.library if name not in counts]:
+        module.remove_function(name)
+    for field in ("gradients", "registered_gradients"):
+        table = getattr(module, field)
+        kept = {key: name for key, name in table.items() if name in counts}
+        if field == "gradients":
+            kept = {key: name for key, name in kept.items() if key in counts}
+        if kept != table:
+            module.journal.assign(module, field, kept)

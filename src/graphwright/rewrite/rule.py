@@ -1,0 +1,72 @@
+"""A rule: a pattern, a function that builds the replacement, and what it needs."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graphwright.ir import Node
+from graphwright.ops import Builder
+from graphwright.options import Math, Options, Target
+from graphwright.rewrite.pattern import OpPattern
+
+
+class Declined(Exception):
+    """Raised by a rule or a pass to leave something alone, with a reason for the report."""
+
+
+class RuleBuilder(Builder):
+    """The builder that a rule gets. It also tells what the user allows."""
+
+    def __init__(self, root: Node, options: Options, permits: Callable[[str], bool]) -> None:
+        super().__init__(root.graph, root.name, root.device, permits)
+        self.options = options
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    summary: str
+    patterns: tuple[OpPattern, ...]
+    function: Callable[..., Any]
+    math: Math
+    targets: Collection[Target] | None
+    changes_gradient: bool
+    optional: bool
+    effectful: bool
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        code = self.function.__code__
+        return code.co_varnames[1 : code.co_argcount]
+
+
+def rule(
+    *patterns: OpPattern,
+    math: Math = "exact",
+    targets: Collection[Target] | None = None,
+    changes_gradient: bool = False,
+    optional: bool = False,
+    effectful: bool = False,
+) -> Callable[[Callable[..., Any]], Rule]:
+    """Make a rule of a function. Its docstring's first line describes it to users.
+
+    The function takes a RuleBuilder, then any of the captures by name, and `node` for the root.
+    It returns the root's replacement: a Value, or a list with one for each output (None for an
+    unused one). To decline it returns None or raises Declined. It never edits the graph, and the
+    engine keeps the order of reads and writes for it. A replacement is never worse than the
+    original, or two rules could undo each other for ever.
+
+    math: the freedom that it needs when the root or its operands are floats.
+    targets: the only targets that it suits.
+    changes_gradient: the result is the same but its gradient is not.
+    optional: it runs only when asked for by name.
+    effectful: the root may have an effect, which the rule takes responsibility for.
+    """
+
+    def make(function: Callable[..., Any]) -> Rule:
+        summary = (function.__doc__ or "").strip().partition("\n")[0]
+        needs = math, targets, changes_gradient, optional, effectful
+        return Rule(function.__name__, summary, patterns, function, *needs)
+
+    return make

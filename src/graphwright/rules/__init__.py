@@ -1,0 +1,10 @@
+"""The rewrite rules, one module for each family. Earlier rules are tried first."""
+
+from graphwright.rewrite import Rule
+from graphwright.rules import forwarding
+
+_FAMILIES = (forwarding,)
+
+RULES = tuple(
+    rule for family in _FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)
+)
