@@ -15,6 +15,7 @@ from graphwright.passes.bodies import bodies
 from graphwright.passes.context import Context
 from graphwright.passes.finish import begin, finish
 from graphwright.passes.freeze import freeze
+from graphwright.passes.gradients import gradients
 from graphwright.passes.inline import inline
 from graphwright.passes.prune import prune
 from graphwright.passes.simplify import simplify
@@ -39,6 +40,7 @@ class Pass:
 
 PASSES = (
     Pass(prune),
+    Pass(gradients),
     Pass(bodies),
     Pass(inline),
     Pass(freeze),

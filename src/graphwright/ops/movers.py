@@ -23,7 +23,12 @@ ALL = slice(None)
 
 
 def declare_mover(
-    names: str, shape: Function, kernel: Function, data: slice = FIRST, aliases: bool = False
+    names: str,
+    shape: Function,
+    kernel: Function,
+    data: slice = FIRST,
+    aliases: bool = False,
+    gradient: Any = None,
 ) -> None:
     """`data` picks the inputs whose elements are moved. The others say where to."""
     declare(
@@ -33,6 +38,7 @@ def declare_mover(
         elements=partial(moved_items, kernel, data),
         moves_data=True,
         aliases=aliases,
+        gradient=gradient,
     )
 
 

@@ -36,7 +36,10 @@ class Op:
     kernel: Callable[..., Any] | None = None
     """From read-only arrays to an array. Raises CannotEvaluate."""
     gradient: Callable[..., Any] | None = None
-    """From a Builder, the node and its outputs' gradients to its inputs' gradients."""
+    """From a Builder, the node and its outputs' gradients to its inputs' gradients.
+
+    Only the ops that TensorFlow's SymbolicGradient knows have one.
+    """
     exact: bool = True
     """Whether the kernel gives TensorFlow's floats bit for bit, and not just up to rounding."""
     elementwise: bool = False
@@ -57,14 +60,22 @@ _EFFECTFUL_WORDS = (
 )  # fmt: skip
 
 
-def declare(names: str | Iterable[str], effect: Effect | None = None, **knowledge: Any) -> None:
-    """Declare an op, or a family that shares everything. Without `effect` it is derived."""
+def declare(
+    names: str | Iterable[str], effect: Effect | None = None, gradient: Any = None, **knowledge: Any
+) -> None:
+    """Declare an op, or a family that shares everything. Without `effect` it is derived.
+
+    A family's `gradient` may be a dict by op, which leaves out those that have none.
+    """
     for name in names.split() if isinstance(names, str) else names:
         if name in _DECLARED:
             raise ValueError(f"{name} is declared twice")
         derived = _undeclared(name)
         _DECLARED[name] = replace(
-            derived, effect=derived.effect if effect is None else effect, **knowledge
+            derived,
+            effect=derived.effect if effect is None else effect,
+            gradient=gradient.get(name) if isinstance(gradient, dict) else gradient,
+            **knowledge,
         )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.shapes import PartialShape
 from graphwright.ops.families import size_arithmetic as sizes
+from graphwright.ops.gradients import elementwise as gradients
 from graphwright.ops.guards import (
     decline_if,
     is_float,
@@ -37,7 +38,8 @@ def _common_shape(node: Node, *inputs: Value) -> PartialShape:
 
 
 def _elementwise(names: str, kernel: Formula | None = None, **traits: Any) -> None:
-    declare(names, kernel=kernel, elementwise=True, **{"shape": _broadcast_shape, **traits})
+    traits = {"shape": _broadcast_shape, "gradient": gradients.BY_OP, **traits}
+    declare(names, kernel=kernel, elementwise=True, **traits)
 
 
 def _any_type(formula: Formula) -> Formula:
@@ -347,7 +349,7 @@ _elementwise("BitwiseXor", _real(np.bitwise_xor), commutative=True)
 _elementwise("LeftShift", _shift(np.left_shift))
 _elementwise("RightShift", _shift(np.right_shift))
 _elementwise("SelectV2", _any_type(np.where))
-declare("Select", shape=_select_shape, kernel=_select)
+declare("Select", shape=_select_shape, kernel=_select, gradient=gradients.select)
 
 
 # Conversions

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphwright.ir import Array, Effect, Node, Value
 from graphwright.ir.shapes import PartialShape
+from graphwright.ops.gradients import no_gradient, unchanged
 from graphwright.ops.movers import checked
 from graphwright.ops.registry import declare
 from graphwright.ops.shape_math import merge, same_shape
@@ -47,15 +48,27 @@ _FACTS = ("shape", "elements", "contents")
 _FORWARDS: dict[str, Any] = {fact: _of_first(fact) for fact in _FACTS} | {"moves_data": True}
 _FORWARDS_EACH: dict[str, Any] = {fact: _of_each(fact) for fact in _FACTS} | {"moves_data": True}
 
-declare("Const NoOp", Effect.PURE)
+declare("Const NoOp", Effect.PURE, gradient={"Const": no_gradient})
 declare("Placeholder", Effect.UNIQUE, shape=legacy_declared_shape)
 declare("PlaceholderV2", Effect.UNIQUE, shape=declared_shape)
 declare("PlaceholderWithDefault", Effect.UNIQUE, shape=declared_shape, aliases=True)
 
-declare("Identity StopGradient PreventGradient", kernel=_same, aliases=True, **_FORWARDS)
+declare(
+    "Identity StopGradient PreventGradient",
+    kernel=_same,
+    aliases=True,
+    **_FORWARDS,
+    gradient={"Identity": unchanged, "StopGradient": no_gradient},
+)
 declare("Snapshot DeepCopy", Effect.PURE, kernel=_same, **_FORWARDS)
 declare("RefIdentity", Effect.PURE, aliases=True, **_FORWARDS)
-declare("IdentityN _ListToArray _ArrayToList", kernel=_all_same, aliases=True, **_FORWARDS_EACH)
+declare(
+    "IdentityN _ListToArray _ArrayToList",
+    kernel=_all_same,
+    aliases=True,
+    **_FORWARDS_EACH,
+    gradient={"_ListToArray": unchanged, "_ArrayToList": unchanged},
+)
 declare(
     "EnsureShape",
     kernel=checked(_ensured_shape, _same),

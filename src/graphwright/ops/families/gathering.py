@@ -7,6 +7,7 @@ import numpy as np
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import PartialShape
 from graphwright.ir.tensor import compact
+from graphwright.ops.gradients import moving
 from graphwright.ops.index_vectors import (
     as_shape,
     axes_from,
@@ -99,6 +100,7 @@ declare(
     shape=_gather_nd_shape,
     kernel=checked(_gather_nd_shape, _gather_nd),
     moves_data=True,
+    gradient=moving.gather_nd,
 )
 
 # Scattering

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphwright.ir import Array, Node, Value
 from graphwright.ir.shapes import PartialShape
+from graphwright.ops.gradients import layers
 from graphwright.ops.guards import (
     decline_if,
     is_float,
@@ -66,13 +67,14 @@ def _matmul(node: Node, a: Array, b: Array) -> Array:
     return (a.mT if flip_a else a) @ (b.mT if flip_b else b)
 
 
-declare("MatMul", shape=_matmul_shape, kernel=_matmul, exact=False)
+declare("MatMul", shape=_matmul_shape, kernel=_matmul, exact=False, gradient=layers.matmul)
 declare("SparseMatMul _FusedMatMul", shape=_matmul_shape)
 declare(
     "BatchMatMul BatchMatMulV2 BatchMatMulV3",
     shape=_batch_matmul_shape,
     kernel=_matmul,
     exact=False,
+    gradient={"BatchMatMul": layers.matmul, "BatchMatMulV2": layers.broadcasting_matmul},
 )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import PartialShape, product, quotient
+from graphwright.ops.gradients import layers, no_gradient
 from graphwright.ops.guards import decline_if, require_finite, require_full_precision
 from graphwright.ops.registry import ShapeError, declare
 from graphwright.ops.shape_math import (
@@ -111,7 +112,7 @@ def _conv_input_shape(node: Node, sizes: Value, filters: Value, gradient: Value)
     return shape
 
 
-declare("Conv2D _FusedConv2D", shape=_convolution_shape(4))
+declare("Conv2D _FusedConv2D", shape=_convolution_shape(4), gradient={"Conv2D": layers.conv2d})
 declare("Conv3D", shape=_convolution_shape(5))
 declare("DepthwiseConv2dNative", shape=_convolution_shape(4, depthwise=True))
 declare("Conv2DBackpropInput", shape=_conv_input_shape)
@@ -119,10 +120,18 @@ declare("DepthwiseConv2dNativeBackpropInput AvgPoolGrad", shape=_shape_given_by(
 declare("Conv2DBackpropFilter DepthwiseConv2dNativeBackpropFilter", shape=_shape_given_by(1, 4))
 declare("Conv3DBackpropInputV2 AvgPool3DGrad", shape=_shape_given_by(0, 5))
 declare("Conv3DBackpropFilterV2", shape=_shape_given_by(1, 5))
-declare("MaxPool AvgPool MaxPool3D AvgPool3D", shape=_pool_shape)
+declare(
+    "MaxPool AvgPool MaxPool3D AvgPool3D",
+    shape=_pool_shape,
+    gradient={"MaxPool": layers.max_pool, "AvgPool": layers.avg_pool},
+)
 declare("MaxPoolV2", shape=_pool_v2_shape)
 declare("MaxPoolWithArgmax", shape=_pool_with_argmax_shape)
-declare("MaxPoolGrad MaxPoolGradV2 MaxPool3DGrad LRN LRNGrad", shape=same_shape)
+declare(
+    "MaxPoolGrad MaxPoolGradV2 MaxPool3DGrad LRN LRNGrad",
+    shape=same_shape,
+    gradient={"MaxPoolGrad": layers.max_pool_grad},
+)
 
 
 # Biases and normalizations
@@ -166,7 +175,12 @@ def _batch_norm_gradient_shape(
     return _padded(node, merge(x.shape, gradient.shape), channels, channels)
 
 
-declare("BiasAdd BiasAddV1", shape=_bias_add_shape, kernel=_bias_add)
+declare(
+    "BiasAdd BiasAddV1",
+    shape=_bias_add_shape,
+    kernel=_bias_add,
+    gradient={"BiasAdd": layers.bias_add},
+)
 declare("BiasAddGrad", shape=_bias_gradient_shape)
 declare("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", shape=_batch_norm_shape)
 declare(
@@ -200,8 +214,10 @@ def _sparse_cross_entropy_shape(node: Node, logits: Value, labels: Value) -> lis
     return [[rows], [rows, classes]]
 
 
-declare("Softmax", shape=same_shape, kernel=_softmax, exact=False)
-declare("LogSoftmax", shape=same_shape, kernel=_log_softmax, exact=False)
+declare("Softmax", shape=same_shape, kernel=_softmax, exact=False, gradient=layers.softmax)
+declare(
+    "LogSoftmax", shape=same_shape, kernel=_log_softmax, exact=False, gradient=layers.log_softmax
+)
 declare("SoftmaxCrossEntropyWithLogits", shape=_cross_entropy_shape)
 declare("SparseSoftmaxCrossEntropyWithLogits", shape=_sparse_cross_entropy_shape)
 
@@ -220,10 +236,12 @@ declare(
     " FakeQuantWithMinMaxArgsGradient QuantizeAndDequantizeV2 QuantizeAndDequantizeV3"
     " QuantizeAndDequantizeV4",
     shape=same_shape,
+    gradient={"FakeQuantWithMinMaxArgsGradient": no_gradient},
 )
 declare(
     "FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannelGradient",
     shape=_fake_quant_gradient_shape,
+    gradient=no_gradient,
 )
 
 

@@ -2,6 +2,7 @@
 
 from graphwright.ir import Effect, Node, Value
 from graphwright.ir.shapes import PartialShape
+from graphwright.ops.gradients import no_gradient
 from graphwright.ops.index_vectors import as_shape, chain, size_at
 from graphwright.ops.registry import declare
 from graphwright.ops.shape_math import known_size, same_shape
@@ -28,6 +29,7 @@ declare(
     ParameterizedTruncatedNormal""",
     Effect.UNIQUE,
     shape=_requested_shape,
+    gradient={"RandomUniform": no_gradient},
 )
 declare("RandomGamma RandomPoisson RandomPoissonV2", Effect.UNIQUE, shape=_shape_for_each_parameter)
 declare("RandomShuffle", Effect.UNIQUE, shape=same_shape, aliases=True)
@@ -48,8 +50,11 @@ declare(
     StatelessTruncatedNormalV2 StatelessParameterizedTruncatedNormal StatelessRandomBinomial
     StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomPoisson""",
     shape=_requested_shape,
+    gradient=dict.fromkeys(
+        ["StatelessRandomUniform", "StatelessRandomNormal", "StatelessTruncatedNormal"], no_gradient
+    ),
 )
-declare("StatelessMultinomial", shape=_multinomial_shape)
+declare("StatelessMultinomial", shape=_multinomial_shape, gradient=no_gradient)
 declare("StatelessShuffle", shape=same_shape, aliases=True)
 declare("StatelessRandomGetKeyCounter", shape=lambda node, seed: [(1,), (2,)])
 declare("StatelessRandomGetKeyCounterAlg", shape=lambda node, seed: [(1,), (2,), ()])

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import PartialShape, product, quotient
+from graphwright.ops.gradients import moving
 from graphwright.ops.index_vectors import (
     flat_items,
     is_negative,
@@ -102,8 +103,8 @@ def _band_part(node: Node, x: Array, lower: Array, upper: Array) -> Array:
     return np.where(inside, x, np.zeros((), x.dtype))
 
 
-declare_mover("Reverse", same_shape, _reverse, aliases=True)
-declare_mover("ReverseV2", same_shape, _reverse_v2, aliases=True)
+declare_mover("Reverse", same_shape, _reverse, aliases=True, gradient=moving.reverse)
+declare_mover("ReverseV2", same_shape, _reverse_v2, aliases=True, gradient=moving.reverse)
 declare_mover("ReverseSequence", same_shape, _reverse_sequence)
 declare_mover("Roll", same_shape, _roll)
 declare("MatrixBandPart", shape=same_shape, kernel=_band_part, aliases=True)

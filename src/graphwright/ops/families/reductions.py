@@ -8,6 +8,7 @@ import numpy as np
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import PartialShape, product
 from graphwright.ops.families.size_arithmetic import in_range, multiply
+from graphwright.ops.gradients import layers
 from graphwright.ops.guards import (
     decline_if,
     is_float,
@@ -112,11 +113,11 @@ def _ordered(formula: Callable[..., Any]) -> Callable[[Array, Any], Any]:
     return checked
 
 
-_reduction("Sum", _sum, exact=False)
-_reduction("Mean", _mean, exact=False)
+_reduction("Sum", _sum, exact=False, gradient=layers.sum_)
+_reduction("Mean", _mean, exact=False, gradient=layers.mean)
 _reduction("Prod", _prod, exact=False, elements=_prod_elements)
-_reduction("Max", _ordered(np.max))
-_reduction("Min", _ordered(np.min))
+_reduction("Max", _ordered(np.max), gradient=layers.extreme)
+_reduction("Min", _ordered(np.min), gradient=layers.extreme)
 _reduction("All", np.all)
 _reduction("Any", np.any)
 declare("EuclideanNorm", shape=_reduced_shape)

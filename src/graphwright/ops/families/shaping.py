@@ -7,6 +7,7 @@ import numpy as np
 
 from graphwright.ir import Array, Dim, Node, Size, Value, dtypes
 from graphwright.ir.shapes import PartialShape, product, quotient
+from graphwright.ops.gradients import moving, no_gradient
 from graphwright.ops.index_vectors import (
     as_shape,
     count,
@@ -40,6 +41,7 @@ declare(
     shape=lambda node, x: (x.rank,),
     elements=lambda node, x: x.shape,
     kernel=_shape_vector,
+    gradient=no_gradient,
 )
 declare(
     "ShapeN",
@@ -52,12 +54,14 @@ declare(
     shape=scalar_shape,
     elements=lambda node, x: [count(x)],
     kernel=lambda node, x: np.array(x.size, node.output.dtype.numpy),
+    gradient=no_gradient,
 )
 declare(
     "Rank",
     shape=scalar_shape,
     elements=lambda node, x: [x.rank],
     kernel=lambda node, x: x.ndim,
+    gradient=no_gradient,
 )
 
 # Changing shapes
@@ -171,20 +175,22 @@ def _bitcast(node: Node, x: Array) -> Array:
     return np.ascontiguousarray(x).ravel().view(node.output.dtype.numpy).reshape(shape)
 
 
-declare_mover("Reshape", _reshape_shape, _reshape, aliases=True)
+declare_mover("Reshape", _reshape_shape, _reshape, aliases=True, gradient=moving.reshape)
 declare_mover(
     "ExpandDims",
     _expand_dims_shape,
     lambda node, x, axis: np.expand_dims(x, axis.item()),
     aliases=True,
+    gradient=moving.reshape,
 )
-declare_mover("Squeeze", _squeeze_shape, _squeeze, aliases=True)
-declare_mover("Transpose", _transpose_shape, _transpose, aliases=True)
+declare_mover("Squeeze", _squeeze_shape, _squeeze, aliases=True, gradient=moving.reshape)
+declare_mover("Transpose", _transpose_shape, _transpose, aliases=True, gradient=moving.transpose)
 declare(
     "ConjugateTranspose",
     shape=_transpose_shape,
     kernel=checked(_transpose_shape, _conjugate_transpose),
     aliases=True,
+    gradient=moving.transpose,
 )
 declare("InvertPermutation", shape=same_shape, kernel=_invert_permutation)
 declare("Bitcast", shape=_bitcast_shape, kernel=_bitcast, aliases=True)
@@ -261,6 +267,7 @@ declare_mover(
     _broadcast_to_shape,
     lambda node, x, target: np.broadcast_to(x, target.tolist()),
     aliases=True,
+    gradient=moving.broadcast_to,
 )
 declare(
     "BroadcastArgs",
@@ -298,7 +305,7 @@ def _declare_filled_like(name: str, number: int) -> None:
             return np.broadcast_to(np.array(b"", object), x.shape)
         return np.broadcast_to(np.array(number, x.dtype), x.shape)
 
-    declare(name, shape=same_shape, elements=items, kernel=kernel)
+    declare(name, shape=same_shape, elements=items, kernel=kernel, gradient=no_gradient)
 
 
 def _range_shape(node: Node, *inputs: Value) -> PartialShape:
@@ -346,13 +353,21 @@ def _lin_space(node: Node, start: Array, stop: Array, number: Array) -> Array:
     return np.append(start + step * np.arange(number.item() - 1).astype(start.dtype), stop)
 
 
-declare_mover("Fill", _fill_shape, _fill, data=slice(1, 2))
+declare_mover("Fill", _fill_shape, _fill, data=slice(1, 2), gradient=moving.fill)
 _declare_filled_like("ZerosLike", 0)
 _declare_filled_like("OnesLike", 1)
-declare("Range", shape=_range_shape, elements=_range_items, kernel=_range, exact=False)
+declare(
+    "Range",
+    shape=_range_shape,
+    elements=_range_items,
+    kernel=_range,
+    exact=False,
+    gradient=no_gradient,
+)
 declare(
     "LinSpace",
     shape=lambda node, start, stop, number: (known_size(number),),
     kernel=_lin_space,
     exact=False,
+    gradient=no_gradient,
 )

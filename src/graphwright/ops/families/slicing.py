@@ -8,6 +8,7 @@ import numpy as np
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import PartialShape, product, quotient
 from graphwright.ir.tensor import compact
+from graphwright.ops.gradients import moving
 from graphwright.ops.index_vectors import (
     as_shape,
     count,
@@ -98,13 +99,16 @@ def _strided_slice_grad(node: Node, shape: Array, *rest: Array) -> Array:
     return result
 
 
-declare_mover("Slice", _slice_shape, _slice, aliases=True)
-declare_mover("StridedSlice", _strided_shape, _strided_slice, aliases=True)
+declare_mover("Slice", _slice_shape, _slice, aliases=True, gradient=moving.slice_)
+declare_mover(
+    "StridedSlice", _strided_shape, _strided_slice, aliases=True, gradient=moving.strided_slice
+)
 declare(
     "StridedSliceGrad",
     shape=lambda node, shape, *rest: as_shape(shape),
     kernel=_strided_slice_grad,
     aliases=True,
+    gradient=moving.strided_slice_grad,
 )
 
 # Joining
@@ -164,12 +168,13 @@ def _tile(node: Node, x: Array, multiples: Array) -> Array:
     return np.broadcast_to(np.tile(stored, repeats) if x.size else x.flat[:0].reshape(shape), shape)
 
 
-declare_mover("Concat", _concat_shape, _concat, data=slice(1, None))
+declare_mover("Concat", _concat_shape, _concat, data=slice(1, None), gradient=moving.concat)
 declare_mover(
     "ConcatV2",
     lambda node, *inputs: _concat_shape(node, inputs[-1], *inputs[:-1]),
     lambda node, *inputs: _concat(node, inputs[-1], *inputs[:-1]),
     data=slice(-1),
+    gradient=moving.concat_v2,
 )
 declare(
     "ConcatOffset",
@@ -183,6 +188,7 @@ declare_mover(
     lambda node, *parts: np.stack(parts, node["axis"]),
     data=ALL,
     aliases=True,
+    gradient=moving.pack,
 )
 declare_mover("Tile", _tile_shape, _tile, aliases=True)
 
@@ -237,7 +243,11 @@ def _split_v(node: Node, x: Array, sizes: Array, axis: Array) -> list[Array]:
 
 
 declare_mover(
-    "Unpack", _unpack_shapes, lambda node, x: list(np.moveaxis(x, node["axis"], 0)), aliases=True
+    "Unpack",
+    _unpack_shapes,
+    lambda node, x: list(np.moveaxis(x, node["axis"], 0)),
+    aliases=True,
+    gradient=moving.unpack,
 )
 declare_mover(
     "Split",
@@ -245,5 +255,6 @@ declare_mover(
     lambda node, axis, x: np.split(x, len(node.outputs), axis.item()),
     data=slice(1, 2),
     aliases=True,
+    gradient=moving.split,
 )
-declare_mover("SplitV", _split_v_shapes, _split_v, aliases=True)
+declare_mover("SplitV", _split_v_shapes, _split_v, aliases=True, gradient=moving.split_v)

@@ -4,6 +4,7 @@ from graphwright.ir import Contents, Effect, Node, Value
 from graphwright.ir.shapes import PartialShape
 from graphwright.ops.families.forwarding import declared_shape, legacy_declared_shape
 from graphwright.ops.families.gathering import gather_nd_shape, gather_shape
+from graphwright.ops.gradients import unchanged
 from graphwright.ops.index_vectors import chain, count
 from graphwright.ops.registry import declare
 from graphwright.ops.shape_math import known_size, same_shape, scalar_shape
@@ -85,7 +86,7 @@ def _resource_gather_nd_shape(node: Node, handle: Value, indices: Value) -> Part
 
 
 declare("VarHandleOp", Effect.UNIQUE, shape=scalar_shape, contents=_variable_contents)
-declare("ReadVariableOp", Effect.READ, shape=_held_shape)
+declare("ReadVariableOp", Effect.READ, shape=_held_shape, gradient=unchanged)
 declare("ResourceGather", Effect.READ, shape=_resource_gather_shape)
 declare("ResourceGatherNd", Effect.READ, shape=_resource_gather_nd_shape)
 declare("VariableShape", Effect.READ, shape=_held_rank_vector, elements=_held_shape)

@@ -2,6 +2,7 @@
 
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import PartialShape
+from graphwright.ops.gradients import no_gradient
 from graphwright.ops.index_vectors import (
     as_partial_shape,
     as_shape,
@@ -68,3 +69,4 @@ declare("SparseToDense", shape=lambda node, indices, shape, values, default: as_
 declare("SparseReshape", shape=_sparse_reshape_shapes, aliases=True)
 declare("SparseFillEmptyRows", shape=_filled_rows_shapes, aliases=True)
 declare("RaggedTensorToTensor", shape=_ragged_to_dense_shape)
+declare("EditDistance", gradient=no_gradient)
