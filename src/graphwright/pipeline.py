@@ -28,6 +28,10 @@ MAX_ROUNDS = 30
 @dataclass(frozen=True)
 class Pass:
     run: Callable[[Context], None]
+    optional: bool = False
+    """It runs only when asked for by name."""
+    late: bool = False
+    """It starts only once the others have reached a fixed point."""
 
     @property
     def name(self) -> str:
@@ -52,17 +56,29 @@ def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str
     passes, rules = choose(options)
     if not passes and not (options.values or options.shapes) and item.out_kind == item.model.kind:
         return  # the model is written back as it came
-    context = Context(item, options, rules, log)
+    early_rules = RuleSet([rule for rule in rules.rules if not rule.late], rules.steps)
+    context = Context(item, options, early_rules, log)
     begin(context)
     failed: set[Pass] = set()
-    quiet = 0
-    for step in range(MAX_ROUNDS * len(passes)):
-        current = passes[step % len(passes)]
-        progress(current.name)
-        changed = current not in failed and _run_pass(current, context, failed)
-        quiet = 0 if changed else quiet + 1
-        if quiet == len(passes):
-            break
+
+    def settle(cycle: list[Pass], quiet: int = 0) -> None:
+        """Go round until each pass has had nothing to do. The last `quiet` are known to have."""
+        for step in range(MAX_ROUNDS * len(cycle)):
+            if quiet == len(cycle):
+                break
+            current = cycle[step % len(cycle)]
+            progress(current.name)
+            changed = current not in failed and _run_pass(current, context, failed)
+            quiet = 0 if changed else quiet + 1
+
+    early = [entry for entry in passes if not entry.late]
+    settle(early)
+    settle([entry for entry in passes if entry.late] + early, quiet=len(early))
+    if roots := {op for rule in rules.rules if rule.late for p in rule.patterns for op in p.ops}:
+        context.rules = rules
+        for scope in scopes(item.module):
+            scope.graph.touched.update(dict.fromkeys(scope.graph.find(roots)))
+        settle([entry for entry in passes if entry.run is simplify])
     progress("finish")
     finish(context)
     _verify(item.module)
@@ -78,9 +94,10 @@ def choose(options: Options) -> tuple[list[Pass], RuleSet]:
                 f"There is no pass or rule {name!r}.{did_you_mean(name, known)} "
                 "`graphwright passes` lists them."
             )
+    defaults = [name for name, entry in passes.items() if not entry.optional]
     named: list[str] = []
     for name in ["default"] if options.passes is None else options.passes:
-        named += passes if name == "default" else [name]
+        named += defaults if name == "default" else [name]
     everything = "simplify" in named
 
     def wanted(name: str, by_default: bool = True) -> bool:
@@ -89,7 +106,7 @@ def choose(options: Options) -> tuple[list[Pass], RuleSet]:
     rules = [
         rule
         for rule in RULES
-        if wanted(rule.name, not rule.optional)
+        if wanted(rule.name, not rule.optional or options.target in rule.default_for)
         and options.target in (rule.targets or [options.target])
     ]
     order = [name for name in named if name in passes]

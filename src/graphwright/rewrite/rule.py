@@ -34,6 +34,8 @@ class Rule:
     changes_gradient: bool
     optional: bool
     effectful: bool
+    late: bool
+    default_for: Collection[Target]
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -48,6 +50,8 @@ def rule(
     changes_gradient: bool = False,
     optional: bool = False,
     effectful: bool = False,
+    late: bool = False,
+    default_for: Collection[Target] = (),
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Make a rule of a function. Its docstring's first line describes it to users.
 
@@ -62,11 +66,13 @@ def rule(
     changes_gradient: the result is the same but its gradient is not.
     optional: it runs only when asked for by name.
     effectful: the root may have an effect, which the rule takes responsibility for.
+    late: its result would hide patterns, so it waits until nothing else is left to do.
+    default_for: the targets for which an optional rule runs unasked.
     """
 
     def make(function: Callable[..., Any]) -> Rule:
         summary = (function.__doc__ or "").strip().partition("\n")[0]
-        needs = math, targets, changes_gradient, optional, effectful
+        needs = math, targets, changes_gradient, optional, effectful, late, default_for
         return Rule(function.__name__, summary, patterns, function, *needs)
 
     return make

@@ -1,9 +1,9 @@
 """The rewrite rules, one module for each family. Earlier rules are tried first."""
 
 from graphwright.rewrite import Rule
-from graphwright.rules import forwarding
+from graphwright.rules import forwarding, fusion, weights
 
-_FAMILIES = (forwarding,)
+_FAMILIES = (forwarding, weights, fusion)
 
 RULES = tuple(
     rule for family in _FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)

@@ -1,0 +1,77 @@
+"""TensorFlow's private CPU kernels, in the forms that every stock build runs."""
+
+from typing import Any
+
+from graphwright.ir import Node, Value, dtypes
+from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
+from graphwright.rewrite.layers import ACTIVATIONS, Layer, is_channels_first
+
+bias, inner = captures("bias inner")
+
+_FUSED_ACTIVATIONS = {
+    "_FusedConv2D": ("Relu", "Relu6", "Elu", "LeakyRelu"),
+    "_FusedMatMul": ACTIVATIONS,
+}
+_COMPOSITION = "_UnaryOpsComposition"
+_UNARY = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Exp Expm1 Floor Inv Log Log1p Neg"
+    " Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sin Sinh Sqrt Square Tan Tanh"
+    f" {_COMPOSITION}"
+)
+
+
+def _on_cpu(*nodes: Node) -> bool:
+    devices = {node.device for node in nodes} - {""}
+    return len(devices) <= 1 and all("CPU" in device.upper() for device in devices)
+
+
+@rule(
+    op.BiasAdd(inner @ sole(any_of("Conv2D MatMul")), bias), math="safe", targets=["cpu"], late=True
+)
+def fuse_bias(b: RuleBuilder, node: Node, inner: Node, bias: Value) -> Value | None:
+    """A convolution or a MatMul and its bias are one kernel."""
+    layer = Layer.of(inner)
+    if layer is None or bias.dtype is not dtypes.float32 or not _on_cpu(node, inner):
+        return None
+    if is_channels_first(inner) or not layer.takes_as_bias(node):
+        return None
+    if inner.op == "MatMul":
+        flips = {name: inner[name] for name in ("transpose_a", "transpose_b")}
+        return b.op("_FusedMatMul", *inner.inputs, [bias], fused_ops=["BiasAdd"], **flips)
+    if layer.input_channels is None:
+        return None  # the fused kernel has no groups
+    window = {
+        name: inner[name] for name in ("strides", "padding", "explicit_paddings", "dilations")
+    }
+    return b.op(
+        "_FusedConv2D", *inner.inputs, [bias], [], num_args=1, fused_ops=["BiasAdd"], **window
+    )
+
+
+@rule(
+    any_of(" ".join(ACTIVATIONS))(inner @ sole(any_of(" ".join(_FUSED_ACTIVATIONS)))),
+    math="safe",
+    targets=["cpu"],
+    late=True,
+)
+def fuse_activation(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
+    """The activation after a fused convolution or MatMul joins it."""
+    if inner["fused_ops"] != ("BiasAdd",) or node.op not in _FUSED_ACTIVATIONS[inner.op]:
+        return None
+    if node.output.dtype is not dtypes.float32 or not _on_cpu(node, inner):
+        return None
+    changes: dict[str, Any] = {"fused_ops": ["BiasAdd", node.op]}
+    if node.op == "LeakyRelu":
+        changes["leakyrelu_alpha"] = node["alpha"]
+    x, weights, *extras = inner.inputs
+    lists = [extras, []] if inner.op == "_FusedConv2D" else [extras]
+    return b.like(inner, x, weights, *lists, **changes)
+
+
+@rule(any_of(_UNARY)(inner @ sole(any_of(_UNARY))), math="safe", targets=["cpu"], late=True)
+def compose_unary(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
+    """A chain of functions of one float is one kernel, which makes one pass over memory."""
+    if node.output.dtype not in (dtypes.float32, dtypes.float64) or not _on_cpu(node, inner):
+        return None
+    names = [name for step in (inner, node) for name in step.get("op_names", [step.op])]
+    return b.op(_COMPOSITION, inner.inputs[0], op_names=names)
