@@ -151,7 +151,7 @@ def build(case):
 def _execute(line, names):
     [statement] = ast.parse(line).body
     expression = compile(ast.Expression(statement.value), line, "eval")
-    result = eval(expression, dict(names), names)
+    result = eval(expression, names)
     if isinstance(result, np.ndarray):
         result = names.builder.constant(result)
     for target in getattr(statement, "targets", ()):
