@@ -56,7 +56,7 @@ def splice(
         read = builder.Identity(argument, after=[start]) if argument.dtype.is_ref else argument
         copier.bind(param.output, read)
     effectful = []
-    for node in copier.copy(_running_nodes(body, site)):
+    for node in copier.copy(running_nodes(body, site)):
         if site.device and not node.device:
             graph.set_device(node, site.device)
         if own_effect(node) >= Effect.READ:
@@ -81,7 +81,7 @@ def replace_with_values(site: Node, values: Sequence[Value], end: Node) -> None:
     graph.remove(site)
 
 
-def _running_nodes(body: Function, site: Node) -> list[Node]:
+def running_nodes(body: Function, site: Node) -> list[Node]:
     """A partitioned or lowered call runs only what its results and `control_ret` need."""
     roots = [*body.results, body.done]
     if site.op not in opsets.PARTITIONED_CALL and not site.get(opsets.LOWERING_MARK):
