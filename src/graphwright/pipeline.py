@@ -13,12 +13,17 @@ from graphwright.log import Log, PassRun
 from graphwright.options import Options
 from graphwright.passes.bodies import bodies
 from graphwright.passes.context import Context
+from graphwright.passes.dead_branches import dead_branches
 from graphwright.passes.finish import begin, finish
 from graphwright.passes.freeze import freeze
 from graphwright.passes.gradients import gradients
 from graphwright.passes.inline import inline
+from graphwright.passes.lists import lists
 from graphwright.passes.prune import prune
+from graphwright.passes.raise_ import raise_
+from graphwright.passes.regions import regions
 from graphwright.passes.simplify import simplify
+from graphwright.passes.stacks import stacks
 from graphwright.rewrite.engine import STEPS, RuleSet
 from graphwright.rules import RULES
 
@@ -47,8 +52,13 @@ PASSES = (
     Pass(gradients),
     Pass(bodies),
     Pass(inline),
+    Pass(dead_branches),
     Pass(freeze),
+    Pass(raise_),
     Pass(simplify),
+    Pass(regions),
+    Pass(lists),
+    Pass(stacks, late=True),  # many stacks hold shapes, and need no list once those are known
 )
 
 

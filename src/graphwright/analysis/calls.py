@@ -171,6 +171,11 @@ def scopes(module: Module) -> list[Scope]:
     return list(found.values())
 
 
+def owners(found: Iterable[Scope]) -> dict[Graph, Node]:
+    """For each private body, the node that runs it."""
+    return {scope.graph: scope.owner for scope in found if scope.owner is not None}
+
+
 def callee_order(module: Module) -> tuple[list[Graph], set[str]]:
     """The graphs to optimize with callees first, and the names of those that may recurse."""
     graphs = {scope.graph.name: scope.graph for scope in scopes(module)}

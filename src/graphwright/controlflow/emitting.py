@@ -1,61 +1,127 @@
 """Put control flow and function bodies into the form in which they are written."""
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import Scope, callee_order, callees, callers, private_bodies, scopes
+from graphwright.analysis.calls import (
+    Scope,
+    callee_order,
+    callers,
+    is_marked_for_xla,
+    private_bodies,
+    scopes,
+)
 from graphwright.analysis.effects import own_effect
-from graphwright.ir import Effect, Function, Module, Node, ShapeAttr
+from graphwright.analysis.inference import analyse_graph
+from graphwright.controlflow.dataflow import anchor
+from graphwright.controlflow.extraction import RAISED
+from graphwright.controlflow.loop_form import arrange_loop
+from graphwright.controlflow.lowering import lower_graph
+from graphwright.ir import Effect, Function, Graph, Module, Node, ShapeAttr
 from graphwright.log import Log
 from graphwright.ops import Builder
 from graphwright.options import Options
 from graphwright.rewrite.bodies import recast
+from graphwright.rewrite.inlining import running_nodes
+from graphwright.rewrite.ordering import live_effects_before
+from graphwright.rewrite.pruning import prune_graph
+
+_CONVERTERS = ("xla", "tflite", "onnx")
 
 
 def emit_control_flow(module: Module, options: Options, log: Log) -> None:
+    if not module.library:
+        return
+    for scope in scopes(module):
+        if scope.owner is None and scope.graph.touched and callers(scope.graph):
+            analyse_graph(scope.graph)  # unless `simplify` ran last
+    if options.control_flow != "functional":
+        _lower(module, options.control_flow == "v1", log)
     found = {scope.graph: scope for scope in scopes(module)}
     for graph in callee_order(module)[0]:
         for node in callers(graph):
+            _spell_out_order(node)
             if node.op in opsets.FUNCTIONAL:
                 _describe(node, found[graph], options)
-            _make_users_wait(node)
         if isinstance(graph, Function):
-            _finish_function(graph)
+            _give_controls_a_node(graph)
+            stateful = any(map(_is_stateful, graph.nodes.values()))
+            graph.declared_stateful = stateful or (graph.declared_stateful and not graph.private)
+
+
+def _lower(module: Module, everything: bool, log: Log) -> None:
+    done: set[Graph] = set()
+    # Lowering a node makes its bodies part of its graph, so look for what is left each time.
+    while todo := [
+        s for s in scopes(module) if s.graph not in done and s.graph.find(opsets.FUNCTIONAL)
+    ]:
+        scope = todo[0]
+        done.add(scope.graph)
+        if not scope.compiled and not scope.gradients:
+            lower_graph(scope.graph, lambda node: everything or RAISED in node.attrs, log)
+            prune_graph(scope.graph)
 
 
 def _describe(node: Node, scope: Scope, options: Options) -> None:
     graph = node.graph
-    if options.target in ("xla", "tflite", "onnx") or scope.compiled:
+    if options.target in _CONVERTERS or scope.compiled:
         graph.set_attrs(node, **{opsets.LOWERING_MARK: None})
+    elif RAISED in node.attrs and not is_marked_for_xla(node):
+        graph.set_attrs(node, **{opsets.LOWERING_MARK: True})
     bodies = private_bodies(node)
     if not bodies:
         return
-    declared = node["output_shapes"] or [ShapeAttr(None)] * len(node.outputs)
+    declared = dict(zip(node.outputs, node["output_shapes"]))
+    if node.op in opsets.WHILE and node not in graph.pinned:
+        arrange_loop(node, *bodies)
+        declared |= dict.fromkeys(node.outputs[:2], ShapeAttr(()))
     shapes = [
-        shape if value.shape is None or value in graph.feeds else ShapeAttr.of(value.shape)
-        for shape, value in zip(declared, node.outputs)
+        declared.get(value, ShapeAttr(None)) if value.shape is None else ShapeAttr.of(value.shape)
+        for value in node.outputs
     ]
     stateful = any(body.declared_stateful for body in bodies)
     op = node.op.removeprefix("Stateless")
     recast(node, op if stateful else f"Stateless{op}", output_shapes=tuple(shapes))
 
 
-def _make_users_wait(node: Node) -> None:
-    """When TensorFlow inlines or lowers a node, its effects run only if something follows it."""
-    if node.op in opsets.WHILE or not callees(node) or not private_bodies(node):
+def _spell_out_order(node: Node) -> None:
+    """We treat a node with bodies as all or nothing, but TensorFlow takes it apart at load.
+
+    Then only control edges tie its effects to what comes before and after it, and only those
+    that `control_ret` lists.
+    """
+    graph = node.graph
+    if own_effect(node) < Effect.READ:
         return
-    if own_effect(node) is Effect.WRITE:
+    for before in map(anchor, node.inputs) if node.sealed else live_effects_before(node):
+        graph.add_control(node, before)
+    for body in private_bodies(node):
+        for inner in running_nodes(body, node):
+            if not inner.sealed and own_effect(inner) >= Effect.READ:
+                body.add_control(body.done, inner)
+    if node.op not in opsets.WHILE:
         for user in list(node.successors()):
-            node.graph.add_control(user, node)
+            graph.add_control(user, node)
+    for cond in private_bodies(node)[:1] if node.op in opsets.WHILE else ():
+        if cond.done.controls:  # nothing waits for a cond function, except through its result
+            _delay_result(cond.results[0], list(cond.done.controls))
 
 
-def _finish_function(function: Function) -> None:
+def _delay_result(result: Node, controls: list[Node]) -> None:
+    function = result.graph
+    value = Builder(function, result["name"]).Identity(result.inputs[0], after=controls)
+    function.set_input(result, 0, value)
+
+
+def _give_controls_a_node(function: Function) -> None:
+    """A FunctionDef has no place for the controls of a result."""
     for result in function.results:
         if controls := list(result.controls):
-            value = Builder(function, result["name"]).Identity(result.inputs[0], after=controls)
-            function.set_input(result, 0, value)
             for before in controls:
                 function.remove_control(result, before)
-    stateful = any(map(_is_stateful, function.nodes.values()))
-    function.declared_stateful = stateful or (function.declared_stateful and not function.private)
+            if function.private:  # its caller's users wait for all of its effects
+                for before in controls:
+                    function.add_control(function.done, before)
+            else:
+                _delay_result(result, controls)
 
 
 def _is_stateful(node: Node) -> bool:

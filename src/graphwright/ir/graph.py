@@ -334,9 +334,10 @@ class Function(Graph):
         return self.add(PARAM, None, name, attrs or {}, [dtype])
 
     def new_result(self, name: str, value: Value, dtype: DType | None = None) -> Node:
-        """A result that `set_interface` has yet to place."""
-        attrs = {"name": name, "T": dtype or value.dtype.base}
-        return self.add(RESULT, None, RESULT, attrs, (), [value])
+        """A result that `set_interface` has yet to place, under `name` if that is free."""
+        node_name = self.unique_name(f"#{name}")
+        attrs = {"name": node_name[1:], "T": dtype or value.dtype.base}
+        return self.add(RESULT, None, node_name, attrs, (), [value])
 
     def set_interface(
         self, params: Sequence[Node] | None = None, results: Sequence[Node] | None = None

@@ -1,6 +1,7 @@
 """Write a saver and a checkpoint for the variables and tables that are left."""
 
 from graphwright.analysis import opsets
+from graphwright.analysis.calls import scopes
 from graphwright.analysis.handles import resource_key
 from graphwright.errors import OutputError
 from graphwright.formats.metagraph import SaverNames
@@ -34,6 +35,11 @@ def write_saver(item: Item, log: Log) -> None:
 
 def _saved_resources(item: Item) -> list[Node]:
     main = item.module.main
+    present = set(map(resource_key, main.find(opsets.VARIABLE)))
+    for scope in scopes(item.module)[1:]:  # a raised body has its own node for a ref variable
+        for node in scope.graph.find(opsets.VARIABLE):
+            if resource_key(node) not in present and node["shared_name"]:
+                present.add(resource_key(main.add_copy(node)))
     found: dict[ResourceKey, Node] = {}
     candidates = [op for op in main.by_op if op in opsets.VARIABLE or "Table" in op]
     for node in main.find(candidates):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from graphwright.ir import Array, Dim, Node, Size, Value, dtypes
+from graphwright.ir import Array, Contents, Dim, Node, Size, Value, dtypes
 from graphwright.ir.shapes import PartialShape, product, quotient
 from graphwright.ops.gradients import moving, no_gradient
 from graphwright.ops.index_vectors import (
@@ -305,7 +305,11 @@ def _declare_filled_like(name: str, number: int) -> None:
             return np.broadcast_to(np.array(b"", object), x.shape)
         return np.broadcast_to(np.array(number, x.dtype), x.shape)
 
-    declare(name, shape=same_shape, elements=items, kernel=kernel, gradient=no_gradient)
+    def contents(node: Node, x: Value) -> Contents | None:
+        return x.contents if x.dtype is dtypes.variant else None
+
+    knowledge = {"elements": items, "contents": contents, "kernel": kernel}
+    declare(name, None, shape=same_shape, gradient=no_gradient, **knowledge)
 
 
 def _range_shape(node: Node, *inputs: Value) -> PartialShape:

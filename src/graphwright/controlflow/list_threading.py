@@ -1,0 +1,171 @@
+"""Replace mutable stores by lists that are handed from op to op, and into and out of bodies.
+
+Any topological order is one in which TensorFlow might have run the ops, so handing the list on
+in such an order gives the same answers. The flow values that ordered the ops then fall away.
+"""
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import Scope, owners, private_bodies
+from graphwright.analysis.entries import Entries
+from graphwright.analysis.inference import is_invariant
+from graphwright.controlflow import list_ops
+from graphwright.controlflow.arrays import WRITES, Store, find_stores
+from graphwright.controlflow.legacy_arrays import upgrade_legacy_arrays
+from graphwright.ir import Function, Graph, Node, Value, dtypes
+from graphwright.ir.graph import PARAM
+from graphwright.ir.traversal import topological
+from graphwright.log import Log
+from graphwright.ops import Builder
+from graphwright.rewrite import Declined
+from graphwright.rewrite.bodies import refresh_types, retype
+from graphwright.rewrite.inlining import replace_with_values
+
+_State = dict[Store, Value]
+
+
+def convert_stores(found: list[Scope], op: str, log: Log) -> None:
+    """Convert what each node of this op creates, where all that is done with it is known."""
+    for scope in found:
+        graph = scope.graph
+        if scope.gradients:
+            continue
+        upgrade_legacy_arrays(graph)
+        if not (creators := graph.find([op])):
+            continue
+        threader = _Threader(graph, owners(found))
+        for creator in creators:
+            try:
+                threader.add(find_stores(creator))
+            except Declined as reason:
+                log.declined["lists", creator.name] = f"the {op} stays: {reason}"
+            else:
+                log.declined.pop(("lists", creator.name), None)
+                log.rewrites["lists"] += 1
+        threader.run()
+
+
+class _Threader:
+    """Converts the stores that one graph creates."""
+
+    def __init__(self, graph: Graph, owners: dict[Graph, Node]) -> None:
+        self.graph = graph
+        self.owners = owners
+        self.order = topological(graph)
+        self.position = {node: index for index, node in enumerate(self.order)}
+        self.entries = Entries(graph)
+        self.created: dict[Node, list[Store]] = {}
+        self.accesses: dict[Node, dict[Store, bool]] = {}
+        """For each op, and each node with one in its bodies: whether it writes each store."""
+        self.steady: dict[Store, Value] = {}
+        """Stacks that only ever hold one value, which can stand in for them."""
+
+    def add(self, stores: list[Store]) -> None:
+        """Take on an array with its gradients, or a stack. Raises Declined."""
+        found: dict[Node, dict[Store, bool]] = {}
+        for store in stores:
+            list_ops.check_translatable(store)
+            for op in store.ops:
+                writes = op.op in WRITES
+                for node in self._enclosing(op, writes):
+                    of_node = found.setdefault(node, {})
+                    of_node[store] = writes or of_node.get(store, False)
+            self._check_entries(store, found)
+        self.created[stores[0].creator] = stores
+        if (value := self._only_value(stores[0])) is not None:
+            self.steady[stores[0]] = value
+        for node, accesses in found.items():
+            for store, writes in accesses.items():
+                self.accesses.setdefault(node, {})[store] = writes and store not in self.steady
+
+    def run(self) -> None:
+        self._thread(self.order, {})
+        stores = [store for stores in self.created.values() for store in stores]
+        retype([(store.flow, dtypes.float32) for store in stores])
+        gradient_ops = [op for s in stores for op in s.ops if op.op == "TensorArrayGradV3"]
+        for node in [*gradient_ops, *self.created]:  # handles become as meaningless as flows
+            b = Builder(node.graph, node.name)
+            flow = node.inputs[1] if node in gradient_ops else b.constant(0.0)
+            end = b.node("NoOp", after=node.predecessors())
+            replace_with_values(node, [flow] * len(node.outputs), end)
+
+    def _enclosing(self, op: Node, writes: bool) -> list[Node]:
+        nodes = [op]
+        while (graph := nodes[-1].graph) is not self.graph:
+            nodes.append(owner := self.owners[graph])
+            if writes and owner.op in opsets.WHILE and private_bodies(owner)[0] is graph:
+                raise Declined("a loop's condition writes to it")
+        return nodes
+
+    def _check_entries(self, store: Store, found: dict[Node, dict[Store, bool]]) -> None:
+        nodes = [node for node in found if store in found[node] and node.graph is self.graph]
+        writers: list[Node] = []
+        for node in sorted(nodes, key=self.position.__getitem__):
+            if self.entries.reached_by([node]) & ~self.entries.shared_by(writers):
+                raise Declined("outputs with different needs write to it")
+            writers += [node] * found[node][store]
+
+    def _only_value(self, store: Store) -> Value | None:
+        pushes = [op for op in store.ops if op.op == "StackPushV2"]
+        if len(pushes) != 1:
+            return None
+        value = pushes[0].inputs[1]
+        if value.const is not None:
+            return Builder(self.graph, store.creator.name).constant(value.const)
+        while isinstance(body := value.node.graph, Function) and body is not self.graph:
+            owner = self.owners[body]
+            if value.node.op != PARAM or owner.op not in opsets.WHILE:
+                return None
+            index = body.params.index(value.node)
+            if not is_invariant(body, index):
+                return None
+            value = owner.inputs[index]
+        return value if pushes[0].graph is not self.graph else None
+
+    def _thread(self, order: list[Node], state: _State) -> None:
+        for node in order:
+            b = Builder(node.graph, node.name, node.device)
+            if node in self.created:
+                store = self.created[node][0]
+                state[store] = self.steady.get(store) or list_ops.empty_list(b, store)
+                self._wait(b, node, state[store])
+            elif accesses := self.accesses.get(node):
+                for store in accesses:
+                    if store.forward is not None and store not in state:
+                        state[store] = b.ZerosLike(state[store.forward])
+                if private_bodies(node):
+                    self._thread_bodies(node, accesses, state)
+                elif node.op != "TensorArrayGradV3":
+                    self._replace_op(b, node, next(iter(accesses)), state)
+
+    def _replace_op(self, b: Builder, node: Node, store: Store, state: _State) -> None:
+        if store in self.steady:
+            outputs = [node.inputs[1] if node.op == "StackPushV2" else state[store]]
+        else:
+            state[store], outputs = list_ops.translate(b, node, store, state[store])
+            self._wait(b, node, state[store])
+        end = b.node("NoOp", after=node.predecessors())
+        replace_with_values(node, outputs[: len(node.outputs)], end)
+
+    def _wait(self, b: Builder, node: Node, items: Value) -> None:
+        """Whoever reads a new list comes after all that the op did."""
+        if items.node in b.built:
+            for before in node.predecessors():
+                if node in self.created or before is not node.inputs[0].node:
+                    node.graph.add_control(items.node, before)
+
+    def _thread_bodies(self, node: Node, accesses: dict[Store, bool], state: _State) -> None:
+        graph, is_loop = node.graph, node.op in opsets.WHILE
+        returned = [store for store, writes in accesses.items() if writes or is_loop]
+        for index, body in enumerate(private_bodies(node)):
+            params = [body.new_param("items", state[store].dtype) for store in accesses]
+            inner = {store: param.output for store, param in zip(accesses, params)}
+            self._thread(topological(body), inner)
+            results = list(body.results)
+            for store in returned if index or not is_loop else ():
+                results.append(body.new_result("items_out", inner[store]))
+            body.set_interface([*body.params, *params], results)
+        graph.set_inputs(node, [*node.inputs, *(state[store] for store in accesses)])
+        count = len(node.outputs)
+        graph.set_outputs(node, [*node.outputs, *(state[store].dtype for store in returned)])
+        state |= {s: out for s, out in zip(returned, node.outputs[count:]) if accesses[s]}
+        refresh_types(node)
