@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any, Literal, TypeAlias, get_args
 
 from graphwright.errors import UsageError
@@ -15,6 +16,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "target": get_args(Target),
     "control_flow": get_args(ControlFlow),
 }
+_LEAST = {"iterations": 1, "min_graph_nodes": 0, "deadline": 0, "unknown_size": 0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,15 @@ class Options:
     skip: Sequence[str] = ()
     ignore_noinline: bool = False
     strict: bool = False
+    iterations: int | None = None
+    min_graph_nodes: int = 0
+    deadline: float | None = None
+    rewriter_config: Any = None
+    parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    clear_devices: bool = False
+    clear_colocation: bool = False
+    unknown_size: int | None = None
+    assets_dir: str | PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -47,6 +58,17 @@ class Options:
         for name in ("inputs", "outputs", "keep", "tags", "signatures", "passes", "skip"):
             if isinstance(names := getattr(self, name), str):
                 object.__setattr__(self, name, split_names(names))
+        for name, least in _LEAST.items():
+            number, kind = getattr(self, name), int | float if name == "deadline" else int
+            if number is not None and not (isinstance(number, kind) and number >= least):
+                raise UsageError(f"{number!r} is no value for {name}. Give {least} or more.")
+
+    @property
+    def edits_the_model(self) -> bool:
+        """Whether the model changes even if no pass runs."""
+        cleared = self.clear_devices or self.clear_colocation
+        pinned = self.values or self.shapes or self.unknown_size is not None
+        return bool(cleared or pinned or self.assets_dir)
 
     def allows(self, math: Math) -> bool:
         """Whether a rewrite that needs this much freedom with floats may be made."""

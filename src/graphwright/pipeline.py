@@ -5,25 +5,33 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from graphwright.analysis.calls import scopes
-from graphwright.errors import GraphwrightError, PassError, UsageError, did_you_mean
+from graphwright.analysis.census import count_ops
+from graphwright.errors import GraphwrightError, PassError
 from graphwright.ir import Module
 from graphwright.ir.verify import verify
 from graphwright.item.item import Item
+from graphwright.item.placement import clear_placement
 from graphwright.log import Log, PassRun
 from graphwright.options import Options
 from graphwright.passes.bodies import bodies
 from graphwright.passes.context import Context
+from graphwright.passes.custom import chosen_extensions
 from graphwright.passes.dead_branches import dead_branches
 from graphwright.passes.finish import begin, finish
 from graphwright.passes.freeze import freeze
 from graphwright.passes.gradients import gradients
 from graphwright.passes.inline import inline
 from graphwright.passes.lists import lists
+from graphwright.passes.merge_functions import merge_functions
 from graphwright.passes.prune import prune
 from graphwright.passes.raise_ import raise_
 from graphwright.passes.regions import regions
+from graphwright.passes.rewriter_config import with_rewriter_config
 from graphwright.passes.simplify import simplify
+from graphwright.passes.specialize import specialize
 from graphwright.passes.stacks import stacks
+from graphwright.passes.variants import variants
+from graphwright.rewrite import Rule
 from graphwright.rewrite.engine import STEPS, RuleSet
 from graphwright.rules import RULES
 
@@ -37,6 +45,10 @@ class Pass:
     """It runs only when asked for by name."""
     late: bool = False
     """It starts only once the others have reached a fixed point."""
+    last: bool = False
+    """It runs once, on the finished model."""
+    needed: bool = False
+    """It runs even past the deadline, since the output format may depend on it."""
 
     @property
     def name(self) -> str:
@@ -48,40 +60,51 @@ class Pass:
 
 
 PASSES = (
-    Pass(prune),
+    Pass(prune, needed=True),
+    Pass(variants),
     Pass(gradients),
     Pass(bodies),
     Pass(inline),
     Pass(dead_branches),
-    Pass(freeze),
+    Pass(freeze, needed=True),
     Pass(raise_),
     Pass(simplify),
     Pass(regions),
+    Pass(specialize),
     Pass(lists),
     Pass(stacks, late=True),  # many stacks hold shapes, and need no list once those are known
+    Pass(merge_functions, last=True),
 )
 
 
 def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str], None]) -> None:
+    options = with_rewriter_config(options, log)
     passes, rules = choose(options)
-    if not passes and not (options.values or options.shapes) and item.out_kind == item.model.kind:
+    if options.min_graph_nodes and count_ops(item.module).total() < options.min_graph_nodes:
+        log.note(f"The model has under {options.min_graph_nodes} nodes, so it is not optimized.")
+        passes = [entry for entry in passes if entry.needed and item.out_kind != item.model.kind]
+    if not passes and not options.edits_the_model and item.out_kind == item.model.kind:
         return  # the model is written back as it came
     early_rules = RuleSet([rule for rule in rules.rules if not rule.late], rules.steps)
     context = Context(item, options, early_rules, log)
     begin(context)
+    clear_placement(item.module, options)
     failed: set[Pass] = set()
+
+    def attempt(entry: Pass) -> bool:
+        if entry in failed or (not entry.needed and context.is_overdue()):
+            return False
+        progress(entry.name)
+        return _run_pass(entry, context, failed)
 
     def settle(cycle: list[Pass], quiet: int = 0) -> None:
         """Go round until each pass has had nothing to do. The last `quiet` are known to have."""
-        for step in range(MAX_ROUNDS * len(cycle)):
+        for step in range((options.iterations or MAX_ROUNDS) * len(cycle)):
             if quiet == len(cycle):
                 break
-            current = cycle[step % len(cycle)]
-            progress(current.name)
-            changed = current not in failed and _run_pass(current, context, failed)
-            quiet = 0 if changed else quiet + 1
+            quiet = 0 if attempt(cycle[step % len(cycle)]) else quiet + 1
 
-    early = [entry for entry in passes if not entry.late]
+    early = [entry for entry in passes if not entry.late and not entry.last]
     settle(early)
     settle([entry for entry in passes if entry.late] + early, quiet=len(early))
     if roots := {op for rule in rules.rules if rule.late for p in rule.patterns for op in p.ops}:
@@ -90,7 +113,11 @@ def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str
             scope.graph.touched.update(dict.fromkeys(scope.graph.find(roots)))
         settle([entry for entry in passes if entry.run is simplify])
     progress("finish")
+    clear_placement(item.module, options)  # of the templates that were instantiated since
     finish(context)
+    for entry in passes:
+        if entry.last:
+            attempt(entry)
     _verify(item.module)
 
 
@@ -98,12 +125,11 @@ def choose(options: Options) -> tuple[list[Pass], RuleSet]:
     """The passes and rules that `passes` and `skip` name. Naming a rule implies `simplify`."""
     passes = {entry.name: entry for entry in PASSES}
     known = [*passes, *STEPS, *(rule.name for rule in RULES)]
-    for name in (*(options.passes or ()), *options.skip):
-        if name not in known and name != "default":
-            raise UsageError(
-                f"There is no pass or rule {name!r}.{did_you_mean(name, known)} "
-                "`graphwright passes` lists them."
-            )
+    custom = chosen_extensions(options, [*known, "default"])
+    passes |= {
+        n: Pass(run, optional=True) for n, run in custom.items() if not isinstance(run, Rule)
+    }
+    custom_rules = [rule for rule in custom.values() if isinstance(rule, Rule)]
     defaults = [name for name, entry in passes.items() if not entry.optional]
     named: list[str] = []
     for name in ["default"] if options.passes is None else options.passes:
@@ -115,7 +141,7 @@ def choose(options: Options) -> tuple[list[Pass], RuleSet]:
 
     rules = [
         rule
-        for rule in RULES
+        for rule in (*custom_rules, *RULES)
         if wanted(rule.name, not rule.optional or options.target in rule.default_for)
         and options.target in (rule.targets or [options.target])
     ]
@@ -140,8 +166,9 @@ def _run_pass(entry: Pass, context: Context, failed: set[Pass]) -> bool:
     except Exception as failure:
         error = f"{type(failure).__name__}: {failure}"
         if context.options.strict:
+            whose = "Graphwright" if entry in PASSES else "that extension"
             raise PassError(
-                f"The pass {entry.name} failed: {error}. This is a fault in Graphwright; run "
+                f"The pass {entry.name} failed: {error}. This is a fault in {whose}; run "
                 f"without --strict, or with --skip {entry.name}, to go on without it."
             ) from failure
         failed.add(entry)

@@ -9,6 +9,7 @@ from graphwright.analysis import opsets
 from graphwright.errors import LimitError
 from graphwright.ir import FuncRef, Function, Graph, Module, Node, Opaque, Value
 from graphwright.ir.attributes import function_refs
+from graphwright.ops import lookup
 from graphwright.ops.signatures import may_name_function
 
 MAX_NESTING = 100
@@ -39,6 +40,12 @@ class Scope:
     gradients: Gradients = Gradients.NOBODY
     compiled: bool = False
     """XLA compiles it."""
+
+    def permits(self, op: str) -> bool:
+        """Whether a rewrite may add this op."""
+        if self.gradients is Gradients.SYMBOLIC:
+            return lookup(op).gradient is not None
+        return not op.startswith("_") or not (self.gradients or self.compiled)
 
 
 def is_direct_call(node: Node) -> bool:

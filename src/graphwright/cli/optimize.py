@@ -1,6 +1,7 @@
 """Write a smaller, faster model that gives the same answers."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import sys
@@ -41,6 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     keep.add_argument("--set", action="append", metavar="NAME=VALUE", help="pin an input's value")
     keep.add_argument("--shape", action="append", metavar="NAME=1,-1,3", help="pin its shape")
 
+    keep.add_argument("--unknown-size", type=int, metavar="N", help="pin all unknown input sizes")
+    switch(keep, "--clear-devices", "forget the device of every node")
+    switch(keep, "--clear-colocation", "forget which nodes must share a device")
+    keep.add_argument("--assets-dir", metavar="DIR", help="where OUT will find its assets")
+
     how = parser.add_argument_group("how to optimize")
     how.add_argument("--target", choices=CHOICES["target"], help="who will run it")
     how.add_argument("--math", choices=CHOICES["math"], help="how far floats may differ")
@@ -50,6 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names(how, "--skip", "all but these passes or rules")
     switch(how, "--ignore-noinline", "inline functions that are marked _noinline too")
     switch(how, "--strict", "stop if a pass fails, instead of undoing it")
+    how.add_argument("--iterations", type=int, metavar="N", help="at most N rounds of the passes")
+    how.add_argument("--min-graph-nodes", type=int, metavar="N", help="leave a smaller model alone")
+    how.add_argument("--deadline", type=float, metavar="SECONDS", help="stop optimizing by then")
+    how.add_argument("--rewriter-config", metavar="FILE", help="a TensorFlow RewriterConfig")
+    how.add_argument("--param", action="append", metavar="PASS.KEY=VALUE", help="for an extension")
 
 
 def run(given: argparse.Namespace) -> int:
@@ -57,6 +68,7 @@ def run(given: argparse.Namespace) -> int:
     options = {name: value for name in fields if (value := vars(given).get(name)) is not None}
     options["values"] = dict(map(_assignment, given.set or ()))
     options["shapes"] = {name: _sizes(text) for name, text in map(_assignment, given.shape or ())}
+    options["parameters"] = _parameters(given.param or [])
     with progress() as show:
         result = optimize(
             given.model,
@@ -80,6 +92,17 @@ def _assignment(text: str) -> tuple[str, str]:
     if not equals:
         raise UsageError(f"{text!r} has no value. Write NAME=VALUE, as in is_training=false.")
     return name.strip(), value
+
+
+def _parameters(texts: list[str]) -> dict[str, dict[str, Any]]:
+    """A value is JSON, or else a string."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, value in map(_assignment, texts):
+        owner, _, key = name.partition(".")
+        with contextlib.suppress(ValueError):
+            value = json.loads(value)
+        found.setdefault(owner, {})[key] = value
+    return found
 
 
 def _sizes(text: str) -> list[int]:

@@ -40,6 +40,8 @@ def open_inputs(item: Item, options: Options) -> None:
                 _cut(node)
     for name, sizes in options.shapes.items():
         _set_shape(item, find_input(item.model, name), sizes)
+    if options.unknown_size is not None:
+        _fill_unknown_sizes(item, options.unknown_size)
     if item.inputs_are_stated:
         for node in main.find(["PlaceholderWithDefault"]):
             if node.signature is not None and node.output not in main.feeds:
@@ -115,6 +117,14 @@ def _set_shape(item: Item, value: Value, given: Sequence[int | None]) -> None:
     sizes = tuple(map(max, sizes, static_sizes(node.output.shape) or sizes))
     node.graph.set_attrs(node, shape=ShapeAttr(sizes), _output_shapes=None)
     item.model.meta.set_input_shape(value.name, sizes)
+
+
+def _fill_unknown_sizes(item: Item, size: int) -> None:
+    for name in item.feeds:
+        value = find_value(item.module.main, name)
+        sizes = value.node["shape"].sizes if value.node.op in opsets.PLACEHOLDER else None
+        if sizes and -1 in sizes:
+            _set_shape(item, value, [size if known < 0 else known for known in sizes])
 
 
 def _check_shape(value: Value, sizes: tuple[int, ...]) -> None:

@@ -1,9 +1,13 @@
 """Make what the MetaGraph says about its graph true of the graph that we write."""
 
 from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
 
 from graphwright.analysis import opsets
 from graphwright.analysis.inference import analyse_graph
+from graphwright.errors import NotFoundError, UsageError
+from graphwright.formats.assets import safe_asset_name
 from graphwright.formats.graphdef import find_value
 from graphwright.formats.metagraph import DEFAULT_SIGNATURE, Endpoint, TensorSpec, node_name
 from graphwright.ir import Function, Graph, dtypes
@@ -58,14 +62,20 @@ def drop_stale_metadata(item: Item) -> None:
     meta.keep_op_descriptions(ops)
 
 
-def place_assets(item: Item, log: Log) -> None:
+def place_assets(item: Item, override: str | PathLike[str] | None, log: Log) -> None:
     """Only a SavedModel's loader feeds asset paths, so other formats get them as constants."""
-    main, folder = item.module.main, item.model.folder
+    main, folder = item.module.main, item.model.folder and item.model.folder / "assets"
+    if override is not None:
+        if item.out_kind == "SavedModel":
+            raise UsageError("A SavedModel carries its own assets. Drop --assets-dir.")
+        folder = Path(override)
     if item.out_kind == "SavedModel" or folder is None:
         return
     for name, file in item.assets.items():
-        node, path = main.nodes[node_name(name)], (folder / "assets" / file).absolute()
+        node, path = main.nodes[node_name(name)], (folder / file).absolute()
         if node.has_uses:
+            if override is not None and not (safe_asset_name(file) and path.is_file()):
+                raise NotFoundError(f"{folder} lacks the asset {file!r}. Check --assets-dir.")
             main.replace_node(node, Builder(main).constant(str(path), dtypes.string).node)
             log.note(f"The result reads its asset from {path}. A SavedModel would carry it along.")
     if item.init_ops and item.out_kind == "GraphDef":

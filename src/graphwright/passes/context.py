@@ -1,6 +1,7 @@
 """What every pass is given."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from graphwright.ir import Module
 from graphwright.item.item import Item
@@ -15,7 +16,16 @@ class Context:
     options: Options
     rules: RuleSet
     log: Log
+    start: float = field(default_factory=time.monotonic)
 
     @property
     def module(self) -> Module:
         return self.item.module
+
+    def is_overdue(self) -> bool:
+        """Whether the deadline has passed. Whoever asks must then stop, leaving a right model."""
+        deadline = self.options.deadline
+        if deadline is None or time.monotonic() - self.start < deadline:
+            return False
+        self.log.note(f"The deadline of {deadline:g} s passed, so the model is partly optimized.")
+        return True

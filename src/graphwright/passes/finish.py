@@ -28,7 +28,7 @@ def finish(context: Context) -> None:
     item, module = context.item, context.module
     emit_control_flow(module, context.options, context.log)
     close_outputs(item)
-    place_assets(item, context.log)
+    place_assets(item, context.options.assets_dir, context.log)
     prune_graph(module.main)
     prune_library(module)
     write_saver(item, context.log)

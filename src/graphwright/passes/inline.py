@@ -30,7 +30,8 @@ def inline(context: Context) -> None:
     def reason_to_stay(node: Node, body: Function) -> str | None:
         if body.name in recursive:
             return "it is recursive"
-        if node.graph in differentiated and node.get("_gradient_op_type", "").startswith("Custom"):
+        is_custom = node.get("_gradient_op_type", "").startswith("Custom")
+        if node.graph in differentiated and (is_custom or body.name in module.untouchable):
             return "it has a custom gradient"
         return _marked_to_stay(node, body, context.options.ignore_noinline)
 

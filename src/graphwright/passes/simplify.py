@@ -16,7 +16,7 @@ def simplify(context: Context) -> None:
         graph, owner, edits = scope.graph, scope.owner, journal.edits
         if not (graph.touched or graph.released) or (owner and not owner.alive):
             continue
-        Engine(scope, context.rules, context.options, context.log).run()
+        Engine(scope, context.rules, context.options, context.log).run(context.is_overdue)
         if isinstance(graph, Function):
             graph.effect = strongest_effect(graph)
         if owner is not None and journal.edits != edits:

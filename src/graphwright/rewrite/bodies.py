@@ -129,7 +129,7 @@ def refresh_types(node: Node) -> None:
         node.graph.module.journal.assign(body, "attrs", without(body.attrs, _POSITIONAL_HINTS))
     attrs = without(node.attrs, _POSITIONAL_HINTS)
     if is_direct_call(node):
-        node.graph.recast(node, node.op, bodies[0].signature, attrs)
+        node.graph.recast(node, node.op, node.graph.module.library[node.op].signature, attrs)
         return
     taken = tuple(value.dtype.base for value in arguments(node))
     returned = tuple(value.dtype for value in node.outputs)

@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphwright.analysis.calls import Gradients, Scope
+from graphwright.analysis.calls import Scope
+from graphwright.analysis.differentiation import TIE_BREAKERS, is_safe_to_add
 from graphwright.analysis.effects import is_understood, overwritten_in_place
 from graphwright.analysis.inference import SMALL_BYTES, analyse
 from graphwright.ir import Effect, Node, Tensor, Value
 from graphwright.ir.graph import PARAM, RESULT
 from graphwright.ir.traversal import topological
 from graphwright.log import Log
-from graphwright.ops import Builder, CannotBuild, lookup
+from graphwright.ops import Builder, CannotBuild
 from graphwright.options import Options
 from graphwright.rewrite import ordering
 from graphwright.rewrite.cse import Expressions
@@ -77,14 +78,14 @@ class Engine:
         self._budget = _REWRITES_PER_NODE * (len(self.graph) + 20)
         self._own_buffers = overwritten_in_place(self.graph)
 
-    def run(self) -> None:
+    def run(self, must_stop: Callable[[], bool] = lambda: False) -> None:
         graph = self.graph
         for rank, node in enumerate(topological(graph)):
             node.rank = rank
             if node in graph.touched or (self._may_merge(node) and self._expressions.twin(node)):
                 self._push(node)
         self._requeue()
-        while self._queue:
+        while self._queue and not must_stop():
             node = heapq.heappop(self._queue)[2]
             self._queued.remove(node)
             if node.alive:
@@ -166,6 +167,7 @@ class Engine:
             and "cse" in self.rules.steps
             and node not in self.graph.pinned
             and node not in self._own_buffers
+            and not (self.scope.gradients and node.op in TIE_BREAKERS)
         )
 
     def _dissolve(self, node: Node) -> None:
@@ -209,12 +211,16 @@ class Engine:
     def _apply(self, rule: Rule, node: Node, bound: Bindings) -> bool:
         if not self._allows(rule, node):
             return False
-        builder = RuleBuilder(node, self.options, self._permits)
+        builder = RuleBuilder(node, self.options, self.scope.permits)
         try:
             with self.graph.module.journal.transaction():
-                result: Any = rule.function(builder, *[bound.get(p) for p in rule.parameters])
+                captured = [bound.get(name) for name in rule.parameters]
+                given = self.options.parameters.get(rule.name, {})
+                result: Any = rule.function(builder, *captured, **given)
                 if result is None:
                     raise Declined
+                if not all(is_safe_to_add(new, self.scope.gradients) for new in builder.built):
+                    raise Declined("the gradient could change")
         except (Declined, CannotBuild) as reason:
             if isinstance(reason, Declined) and reason.args:
                 self.log.declined[rule.name, node.name] = str(reason)
@@ -240,11 +246,6 @@ class Engine:
         if self.options.allows(rule.math):
             return True
         return not any(value.dtype.kind in ("f", "c") for value in node.inputs + node.outputs)
-
-    def _permits(self, op: str) -> bool:
-        if self.scope.gradients is Gradients.SYMBOLIC:
-            return lookup(op).gradient is not None
-        return not op.startswith("_") or not (self.scope.gradients or self.scope.compiled)
 
     def _replace(
         self, node: Node, values: Sequence[Value | None], built: list[Node], cause: str

@@ -1,0 +1,87 @@
+"""Turn a TensorFlow RewriterConfig into our options, and say what that leaves out."""
+
+from dataclasses import replace
+from typing import Any
+
+from graphwright.formats.rewriter_config import read_rewriter_config
+from graphwright.log import Log
+from graphwright.options import Options
+from graphwright.rules import RULES
+
+_REMAPPER_FAMILIES = ("weights", "fusion")
+_SWITCHES = {
+    "function_optimization": "function",
+    "implementation_selector": "implementation_selector",
+    "constant_folding": "constfold",
+    "common_subgraph_elimination": "common_subgraph_elimination",
+    "dependency_optimization": "dependency",
+    "arithmetic_optimization": "arithmetic",
+    "loop_optimization": "loop",
+    "remapping": "remap",
+}
+_WITHOUT_COUNTERPART = frozenset(
+    """shape layout memory pin_to_host autoparallel scoped_allocator debug_stripper
+    auto_mixed_precision auto_mixed_precision_cpu auto_mixed_precision_mkl
+    auto_mixed_precision_onednn_bfloat16""".split()  # noqa: SIM905
+)
+_ROUNDS = {"ONE": 1, "TWO": 2}
+
+
+def with_rewriter_config(options: Options, log: Log) -> Options:
+    """The options that a config means. Those that the user set as well stay as they are."""
+    if options.rewriter_config is None:
+        return options
+    fields, ours = read_rewriter_config(options.rewriter_config), _counterparts()
+    skip = list(options.skip)
+    aggressive = fields.get("function_optimization") == "AGGRESSIVE"
+    for switch, optimizer in _SWITCHES.items():
+        if fields.get(switch) == "OFF":
+            skip += ours[optimizer]
+        if fields.get(switch) in ("ON", "OFF", "AGGRESSIVE"):
+            del fields[switch]
+
+    custom = dict(fields.pop("custom_optimizers", ()))
+    listed = list(fields.pop("optimizers", ())) or ["default"]
+    listed += [name for name in custom if name not in listed]
+    unused = [f"optimizers: {name}" for name in listed if name in _WITHOUT_COUNTERPART]
+    unused += [f"the parameters of {name}" for name in custom if name in ours and custom[name]]
+    passes = [
+        n for name in listed if name not in _WITHOUT_COUNTERPART for n in ours.get(name, [name])
+    ]
+    parameters = {n: given for n, given in custom.items() if n in passes and n not in ours}
+
+    timeout = fields.pop("meta_optimizer_timeout_ms", 0)
+    meant: dict[str, Any] = {
+        "passes": [] if fields.pop("disable_meta_optimizer", False) else passes,
+        "iterations": _ROUNDS.get(fields.pop("meta_optimizer_iterations", "")),
+        "min_graph_nodes": max(fields.pop("min_graph_nodes", 0), 0),
+        "deadline": timeout / 1000 if timeout > 0 else None,
+        "strict": fields.pop("fail_on_optimizer_errors", False),
+        "ignore_noinline": aggressive,
+    }
+    if unused := [*fields, *unused]:
+        log.note(f"These parts of the RewriterConfig have no effect here: {', '.join(unused)}.")
+    defaults = Options()
+    meant = {k: v for k, v in meant.items() if getattr(options, k) == getattr(defaults, k)}
+    return replace(options, skip=skip, parameters={**parameters, **options.parameters}, **meant)
+
+
+def _counterparts() -> dict[str, list[str]]:
+    """For each of TensorFlow's optimizers, the passes and rules that do its work."""
+    found = {
+        "pruning": ["prune"],
+        "function": ["gradients", "bodies", "inline", "specialize", "merge_functions"],
+        "implementation_selector": ["variants"],
+        "constfold": ["fold"],
+        "common_subgraph_elimination": ["cse"],
+        "dependency": ["controls"],
+        "loop": ["dead_branches", "regions"],
+        "arithmetic": [],
+        "remap": [],
+    }
+    for rule in RULES:
+        family = rule.function.__module__.rpartition(".")[2]
+        optimizer = "remap" if family in _REMAPPER_FAMILIES else "arithmetic"
+        if not rule.optional or rule.default_for:
+            found["dependency" if family == "forwarding" else optimizer].append(rule.name)
+    return found
