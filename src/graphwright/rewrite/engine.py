@@ -17,7 +17,7 @@ from graphwright.ir import Effect, Node, Tensor, Value
 from graphwright.ir.graph import PARAM, RESULT
 from graphwright.ir.traversal import topological
 from graphwright.log import Log
-from graphwright.ops import Builder, CannotBuild
+from graphwright.ops import Builder, CannotBuild, ShapeError
 from graphwright.options import Options
 from graphwright.rewrite import ordering
 from graphwright.rewrite.cse import Expressions
@@ -221,7 +221,7 @@ class Engine:
                     raise Declined
                 if not all(is_safe_to_add(new, self.scope.gradients) for new in builder.built):
                     raise Declined("the gradient could change")
-        except (Declined, CannotBuild) as reason:
+        except (Declined, CannotBuild, ShapeError) as reason:
             if isinstance(reason, Declined) and reason.args:
                 self.log.declined[rule.name, node.name] = str(reason)
             if builder.built:  # the graph is as it was, so looking again would never end

@@ -1,6 +1,6 @@
 """A rule: a pattern, a function that builds the replacement, and what it needs."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,10 @@ class RuleBuilder(Builder):
     def __init__(self, root: Node, options: Options, permits: Callable[[str], bool]) -> None:
         super().__init__(root.graph, root.name, root.device, permits)
         self.options = options
+
+    def revisit(self, nodes: Iterable[Node]) -> None:
+        """Have the rules tried again on nodes that can now use what this one has built."""
+        self.graph.touched.update(dict.fromkeys(nodes))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,45 @@
 """The rewrite rules, one module for each family. Earlier rules are tried first."""
 
 from graphwright.rewrite import Rule
-from graphwright.rules import forwarding, fusion, tensor_lists, weights
+from graphwright.rules import (
+    arithmetic,
+    broadcasts,
+    casts,
+    forwarding,
+    functions,
+    fusion,
+    gradients,
+    joins,
+    logic,
+    permutations,
+    reshapes,
+    sizes,
+    slices,
+    sparse,
+    sums,
+    tensor_lists,
+    weights,
+)
 
-_FAMILIES = (forwarding, tensor_lists, weights, fusion)
+_FAMILIES = (
+    forwarding,
+    tensor_lists,
+    weights,
+    logic,
+    arithmetic,
+    sums,
+    functions,
+    casts,
+    permutations,
+    gradients,
+    reshapes,
+    broadcasts,
+    slices,
+    joins,
+    sizes,
+    sparse,
+    fusion,
+)
 
 RULES = tuple(
     rule for family in _FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)

@@ -1,0 +1,193 @@
+"""Neutral elements, signs, and constants that meet."""
+
+import numpy as np
+
+from graphwright.ir import Array, Node, Value, dtypes
+from graphwright.ir.shapes import is_static
+from graphwright.ir.tensor import compact
+from graphwright.ops.index_vectors import count
+from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
+from graphwright.rules.values import ADD, either_way, filling, fits_into, is_affordable
+
+x, y, z, c, inner = captures("x y z c inner")
+
+_DIVIDE = "Div RealDiv"
+_WIDE_FLOATS = (dtypes.float32, dtypes.float64)
+_MODERATE_FACTOR = 2.0**24
+"""Merging factors up to this size moves the point of overflow only among absurd values."""
+_MODERATE_TERM = 2.0**8
+"""A term that is this much larger than another, or than 1, may be there to round or to guard."""
+
+_RIGHT_NEUTRAL = {"Sub": 0, "BiasAdd": 0, "Div": 1, "RealDiv": 1, "Pow": 1, "FloorDiv": 1}
+_NEUTRAL = {"Add": 0, "AddV2": 0, "Mul": 1, "LogicalAnd": 1, "LogicalOr": 0}
+
+
+@rule(
+    *either_way(" ".join(_NEUTRAL), x, y),
+    any_of(" ".join(_RIGHT_NEUTRAL))(x, y),
+    math="safe",
+)
+def drop_neutral(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value | None:
+    """x + 0, x * 1 and their like become x, unless they broadcast it."""
+    neutral = _NEUTRAL.get(node.op, _RIGHT_NEUTRAL.get(node.op))
+    if filling(y) != neutral or (node.op == "FloorDiv" and not x.dtype.is_integer):
+        return None
+    if x.dtype.is_complex and neutral == 1:
+        return None  # the product with an infinite part has NaN in the other
+    return x if node.op == "BiasAdd" or fits_into(y, x) else None
+
+
+@rule(any_of("Mul LogicalAnd LogicalOr")(x, y), math="fast")
+def absorb_operand(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value | None:
+    """x * 0, x and false, and x or true do not depend on x."""
+    absorbing, shape = int(node.op == "LogicalOr"), node.output.shape
+    if filling(y) != absorbing:
+        return None
+    if fits_into(x, y):
+        return y
+    if is_static(shape):
+        return b.constant(np.broadcast_to(np.array(absorbing, x.dtype.numpy), shape))
+    if not fits_into(y, x):
+        return None
+    return b.OnesLike(x) if absorbing else b.ZerosLike(x)
+
+
+@rule(op.Sub(const(filled_with=0), x), math="safe")
+def negate(b: RuleBuilder, node: Node, x: Value) -> Value | None:
+    """0 - x becomes -x."""
+    return b.Neg(x) if fits_into(node.inputs[0], x) else None
+
+
+@rule(*either_way(ADD, x, op.Neg(y)), op.Sub(x, op.Neg(y)))
+def subtract_negation(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value:
+    """x + -y becomes x - y, and x - -y becomes x + y."""
+    return b.AddV2(x, y) if node.op == "Sub" else b.Sub(x, y)
+
+
+@rule(op.Neg(sole(op.Sub(x, y))), math="safe")
+def swap_difference(b: RuleBuilder, x: Value, y: Value) -> Value:
+    """-(x - y) becomes y - x."""
+    return b.Sub(y, x)
+
+
+@rule(any_of("Mul RealDiv")(op.Neg(x), op.Neg(y)))
+def cancel_signs(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value | None:
+    """-x * -y becomes x * y."""
+    return b.like(node, x, y) if x.dtype.is_float or node.op == "Mul" else None
+
+
+@rule(
+    inner @ any_of("Mul RealDiv")(sole(op.Neg(x)), const(c)),
+    op.Neg(inner @ sole(any_of("Mul RealDiv")(x, const(c)))),
+)
+def negate_constant(b: RuleBuilder, inner: Node, x: Value, c: Array) -> Value | None:
+    """The sign in -x * c or -(x * c) moves into the constant."""
+    if not (x.dtype.is_float or (inner.op == "Mul" and x.dtype.kind == "i")):
+        return None
+    negated = np.broadcast_to(-compact(c), c.shape)
+    replaced = [(value, inner) for value in inner.inputs]
+    return b.like(inner, x, negated) if is_affordable(negated, *replaced) else None
+
+
+@rule(any_of(_DIVIDE)(x, const(c)), math="safe")
+def multiply_by_reciprocal(b: RuleBuilder, node: Node, x: Value, c: Array) -> Value | None:
+    """x / c becomes x * (1 / c): for powers of two, and with fast math for any constant."""
+    if x.dtype not in _WIDE_FLOATS or not _is_moderate(stored := compact(c)):
+        return None
+    # Otherwise 49 / 49 would fall just short of 1, and a Floor or a Cast would show it.
+    if not b.options.allows("fast") and (np.abs(np.frexp(stored)[0]) != 0.5).any():
+        return None
+    reciprocal = np.broadcast_to(1 / stored, c.shape)
+    return b.Mul(x, reciprocal) if is_affordable(reciprocal, (node.inputs[1], node)) else None
+
+
+def _is_moderate(factors: Array) -> bool:
+    sizes = np.abs(factors)
+    return bool(((sizes >= 1 / _MODERATE_FACTOR) & (sizes <= _MODERATE_FACTOR)).all())
+
+
+def _are_comparable(first: Array, second: Array) -> bool:
+    small, large = np.minimum(abs(first), abs(second)), np.maximum(abs(first), abs(second))
+    return bool(((large <= _MODERATE_TERM) & (large <= small * _MODERATE_TERM)).all())
+
+
+def _constant_operand(node: Node) -> tuple[Value, Value, Array] | None:
+    """The operand that varies, the constant one, and its stored data."""
+    for other, constant in (node.inputs, node.inputs[::-1]):
+        if constant.const is not None and other.const is None:
+            return other, constant, compact(constant.const.array)
+    return None
+
+
+def _merged(array: Array, *replaced: tuple[Value, Node]) -> Array | None:
+    shape = np.broadcast_shapes(*(v.const.shape for v, _ in replaced if v.const))
+    merged = np.broadcast_to(array, shape)
+    return merged if is_affordable(merged, *replaced) else None
+
+
+def _can_meet(node: Node, first: Array, second: Array) -> bool:
+    """Whether two constants broadcast into one that is no larger than either."""
+    if node.output.shape is None and first.ndim and second.ndim:
+        return False  # their shapes may contradict each other
+    return np.broadcast(first, second).size <= max(first.size, second.size)
+
+
+@rule(
+    any_of(f"Mul {_DIVIDE}")(inner @ sole(any_of(f"Mul {_DIVIDE}")), const()),
+    math="safe",
+)
+def merge_factors(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
+    """(x * c) * d becomes x * (c * d), and likewise for division by constants."""
+    near, far = _constant_operand(inner), _constant_operand(node)
+    if near is None or far is None or (inner.op != "Mul" and near[0] is not inner.inputs[0]):
+        return None
+    (x, c, first), (_, d, second) = near, far
+    if x.dtype.is_integer:
+        allowed = node.op == inner.op == "Mul"
+    else:
+        allowed = x.dtype in _WIDE_FLOATS and _is_moderate(first) and _is_moderate(second)
+    if not allowed or not _can_meet(node, first, second):
+        return None
+    divides = inner.op != "Mul", node.op != "Mul"
+    if divides[0] == divides[1]:
+        factor = np.multiply(first, second)
+    else:
+        factor = second / first if divides[0] else first / second
+    merged = _merged(factor, (c, inner), (d, node))
+    return None if merged is None else b.op("RealDiv" if all(divides) else "Mul", x, merged)
+
+
+@rule(*either_way(f"{ADD} Sub", inner @ sole(any_of(f"{ADD} Sub")), const()), math="safe")
+def merge_terms(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
+    """(x + c) + d becomes x + (c + d), unless one constant would drown the other."""
+    near, far = _constant_operand(inner), _constant_operand(node)
+    if near is None or far is None:
+        return None
+    (x, c, first), (_, d, second) = near, far
+    if not (x.dtype.kind == "i" or x.dtype in _WIDE_FLOATS) or not _can_meet(node, first, second):
+        return None
+    if x.dtype.is_float and not _are_comparable(first, second):
+        return None
+
+    def sign(of: Value, within: Node) -> int:
+        return -1 if within.op == "Sub" and within.inputs[1] is of else 1
+
+    outer = sign(inner.output, node)
+    total = np.add(first * (outer * sign(c, inner)), second * sign(d, node))
+    merged = _merged(total, (c, inner), (d, node))
+    if merged is None:
+        return None
+    return b.AddV2(x, merged) if outer * sign(x, inner) > 0 else b.Sub(merged, x)
+
+
+@rule(op.Mul(sole(op.Mul(x, y)), z), op.AddV2(sole(op.AddV2(x, y)), z), math="fast")
+def combine_small_operands(
+    b: RuleBuilder, node: Node, x: Value, y: Value, z: Value
+) -> Value | None:
+    """In (x * y) * z with a large x, the two small operands are combined first."""
+    small, large = count(y), count(x)
+    if not isinstance(small, int) or large is None or (isinstance(large, int) and large <= small):
+        return None
+    if not (fits_into(y, x) and fits_into(z, y)) or (y.const and z.const):
+        return None
+    return b.like(node, x, b.like(node, y, z))

@@ -1,0 +1,137 @@
+"""Tensors that only repeat a smaller one, where their users could broadcast that one."""
+
+from graphwright.ir import Node, Shape, Value, dtypes
+from graphwright.ops.index_vectors import flat_items
+from graphwright.ops.shape_math import broadcast
+from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
+from graphwright.rules.values import (
+    BINARY,
+    UNARY,
+    axes_of,
+    filling,
+    is_elementwise,
+    is_sole,
+    made_by,
+    same_shape,
+)
+
+x, y, sizes, axes, inner = captures("x y sizes axes inner")
+
+_FILLED = "Fill ZerosLike OnesLike"
+_HIGHEST_BROADCAST_RANK = 5
+_MAY_FAIL_ON_INTEGERS = ("Div", "RealDiv", "FloorDiv", "FloorMod", "Pow")
+
+
+def _is_repetition(value: Value) -> bool:
+    """Whether a value is a smaller one, broadcast."""
+    node = made_by(value, f"{_FILLED} BroadcastTo Tile")
+    if node is None or value.dtype.kind in ("S", ""):
+        return False
+    if node.op == "Fill":
+        return node.inputs[1].shape == ()
+    if node.op == "Tile":
+        shape = node.inputs[0].shape
+        times = flat_items(node.inputs[1]) or [None] * len(shape or ())
+        return shape is not None and all(1 in pair for pair in zip(shape, times))
+    return True
+
+
+def _repeated(b: RuleBuilder, value: Value) -> Value:
+    if value.node.op in ("ZerosLike", "OnesLike"):
+        return b.constant(filling(value), value.dtype)
+    return value.node.inputs[value.node.op == "Fill"]
+
+
+def _repeated_shape(value: Value) -> Shape:
+    return () if value.node.op in _FILLED.split() else value.node.inputs[0].shape
+
+
+def _shaped_like(value: Value) -> Value | None:
+    """The value from which a repetition takes its shape."""
+    node = value.node
+    if node.op in ("ZerosLike", "OnesLike"):
+        return node.inputs[0]
+    shape = node.op != "Tile" and made_by(node.inputs[node.op == "BroadcastTo"], "Shape")
+    return shape.inputs[0] if shape else None
+
+
+def _is_worth_dropping(value: Value) -> bool:
+    """Only a scalar is as cheap to broadcast as a full tensor is to read."""
+    if _repeated_shape(value) == ():
+        return True
+    fits_kernels = value.rank is not None and value.rank <= _HIGHEST_BROADCAST_RANK
+    return fits_kernels and len(value.uses) <= 2 and all(map(is_elementwise, value.users))
+
+
+@rule(any_of(f"{BINARY} SelectV2"))
+def broadcast_implicitly(b: RuleBuilder, node: Node) -> Value | None:
+    """An op that broadcasts its operands reads the small value behind a Fill or a Tile."""
+    for slot, value in enumerate(node.inputs):
+        if not (_is_repetition(value) and _is_worth_dropping(value) and is_elementwise(node)):
+            continue
+        before, after = node.inputs[:slot], node.inputs[slot + 1 :]
+        shape = broadcast(_repeated_shape(value), *(other.shape for other in before + after))
+        is_named = shape is not None and None not in shape
+        covers = is_named and broadcast(shape, value.shape) == shape
+        if covers or _shaped_like(value) in before + after:
+            if node.op == "Pow" and not b.options.allows("safe"):
+                return None  # a scalar exponent takes another path through the kernel
+            return b.like(node, *before, _repeated(b, value), *after)
+    return None
+
+
+@rule(op.Select)
+def select_with_broadcasting(b: RuleBuilder, node: Node) -> Value | None:
+    """A Select of filled or tiled operands becomes a SelectV2 of the small values behind them."""
+    condition, *branches = node.inputs
+    rank = node.output.rank
+    if rank is None or rank > _HIGHEST_BROADCAST_RANK or condition.rank not in (0, rank):
+        return None
+    if all(map(_is_repetition, branches)) and (not condition.rank or _is_repetition(condition)):
+        return None  # nothing would be left to give the shape
+    small = [_repeated(b, v) if _is_repetition(v) and is_sole(v) else v for v in node.inputs]
+    return None if small == node.inputs else b.SelectV2(*small)
+
+
+@rule(any_of(f"{UNARY} {BINARY} Cast"), math="safe")
+def compute_before_broadcast(b: RuleBuilder, node: Node) -> Value | None:
+    """An elementwise op on a filled or tiled tensor runs on the small value behind it."""
+    large = [value for value in node.inputs if value.shape != ()]
+    if len(large) != 1 or not _is_repetition(value := large[0]) or not is_elementwise(node):
+        return None
+    if node.op in _MAY_FAIL_ON_INTEGERS and value.dtype.is_integer:
+        return None  # an empty tensor has no element to fail on
+    spread, scalars = value.node, [other for other in node.inputs if other is not value]
+    folds = filling(value) is not None and all(other.const for other in scalars)
+    if not (folds if spread.op.endswith("Like") else folds or is_sole(value)):
+        return None
+    small = b.like(node, *(_repeated(b, v) if v is value else v for v in node.inputs))
+    if spread.op in ("BroadcastTo", "Tile"):
+        return b.like(spread, small, spread.inputs[1])
+    return b.Fill(spread.inputs[0] if spread.op == "Fill" else b.Shape(spread.inputs[0]), small)
+
+
+@rule(op.BroadcastTo(x, sizes), op.Tile(x, sizes))
+def drop_broadcast(b: RuleBuilder, node: Node, x: Value, sizes: Value) -> Value | None:
+    """A BroadcastTo or Tile that repeats nothing goes."""
+    is_once = node.op == "Tile" and filling(sizes) == 1
+    return x if is_once or same_shape(x, node.output) or _shaped_like(node.output) is x else None
+
+
+@rule(op.Tile(op.Reshape(x, y), sizes), op.BroadcastTo(op.Reshape(x, y), sizes))
+def fill_with_scalar(b: RuleBuilder, node: Node, x: Value, sizes: Value) -> Value | None:
+    """A scalar that is reshaped and then tiled fills the shape directly."""
+    return b.Fill(sizes, x) if x.shape == () else None
+
+
+@rule(op.Sum(inner @ sole(any_of("Fill OnesLike")), axes), math="safe")
+def count_ones(b: RuleBuilder, node: Node, inner: Node, axes: Value) -> Value | None:
+    """The sum of a tensor of ones is its size."""
+    ones = inner.output
+    if node.output.shape != () or not axes_of(axes, ones.rank) or filling(ones) != 1:
+        return None
+    if ones.dtype not in (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64):
+        return None
+    like = _shaped_like(ones)
+    size = b.Size(like, out_type=dtypes.int64) if like else b.Prod(inner.inputs[0], [0])
+    return b.Cast(size, DstT=ones.dtype)

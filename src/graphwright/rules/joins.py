@@ -1,0 +1,165 @@
+"""Concats and Packs: nested, of constants, and of what was just cut apart."""
+
+from itertools import groupby
+
+import numpy as np
+
+from graphwright.ir import Node, Value
+from graphwright.ops.index_vectors import flat_items, vector_items
+from graphwright.ops.strided import resolve_steps
+from graphwright.rewrite import RuleBuilder, any_of, op, rule
+from graphwright.rewrite.cse import essential_attrs
+from graphwright.rules.cuts import Span, covers, cut_of, joined, span_of_steps, take
+from graphwright.rules.values import (
+    ADD,
+    UNARY,
+    axes_of,
+    ends_layer,
+    is_affordable,
+    is_sole,
+    made_by,
+    same_shape,
+)
+from graphwright.rules.views import viewed
+
+_MOST_PARTS = 256
+"""Flattening a chain of concats link by link takes time quadratic in this."""
+
+
+def _parts_and_axis(join: Node) -> tuple[list[Value], int | None]:
+    rank = join.output.rank
+    if join.op == "Pack":
+        return join.inputs, join["axis"] % rank if rank else None
+    axes = axes_of(join.inputs[-1], rank)
+    return join.inputs[:-1], axes[0] if axes else None
+
+
+def _concat(b: RuleBuilder, parts: list[Value], axis: int) -> Value:
+    return b.ConcatV2(parts, axis) if len(parts) > 1 else parts[0]
+
+
+@rule(op.ConcatV2)
+def flatten_concat(b: RuleBuilder, node: Node) -> Value | None:
+    """Nested concats along one axis become one, and empty parts go."""
+    parts, axis = _parts_and_axis(node)
+    if axis is None:
+        return None
+    flat: list[Value] = []
+    for part in parts:
+        inner = made_by(part, "ConcatV2")
+        fits = inner and len(inner.inputs) + len(parts) <= _MOST_PARTS
+        if inner and fits and is_sole(part) and _parts_and_axis(inner)[1] == axis:
+            flat += inner.inputs[:-1]
+        elif part.shape is None or part.shape[axis] != 0:
+            flat.append(part)
+    return _concat(b, flat, axis) if flat and flat != parts else None
+
+
+@rule(op.ConcatV2)
+def join_constants(b: RuleBuilder, node: Node) -> Value | None:
+    """Constants that are neighbours in a concat are joined beforehand."""
+    parts, axis = _parts_and_axis(node)
+    if axis is None:
+        return None
+    merged: list[Value] = []
+    for is_constant, group in groupby(parts, lambda part: part.const is not None):
+        run = list(group)
+        tensors = [part.const for part in run if part.const]
+        # A constant that repeats one value may be too large to spell out.
+        is_stored = all(t.size <= max(t.stored_bytes, _MOST_PARTS) for t in tensors)
+        if is_constant and len(run) > 1 and is_stored:
+            array = np.concatenate([tensor.array for tensor in tensors], axis)
+            if is_affordable(array, *((part, node) for part in dict.fromkeys(run))):
+                run = [b.constant(array, node.output.dtype)]
+        merged += run
+    return _concat(b, merged, axis) if len(merged) < len(parts) else None
+
+
+@rule(any_of("ConcatV2 Pack"))
+def join_cuts(b: RuleBuilder, node: Node) -> Value | None:
+    """Neighbouring pieces of one tensor, joined again, are one slice of it or all of it."""
+    parts, axis = _parts_and_axis(node)
+    spans: list[Span] = []
+    first = cut_of(parts[0])
+    if first is None or first.span.drops_axis != (node.op == "Pack") or first.span.axis != axis:
+        return None
+    for part in parts:
+        cut = cut_of(part)
+        if cut is None or cut.source is not first.source:
+            return None
+        spans.append(cut.span)
+    span = joined(spans)
+    return span and take(b, first.source, span)
+
+
+@rule(op.ConcatV2)
+def pack_expanded(b: RuleBuilder, node: Node) -> Value | None:
+    """A concat of values that each gained an axis for it becomes a Pack."""
+    parts, axis = _parts_and_axis(node)
+    sources = []
+    for part in parts:
+        source = viewed(part)
+        if axis is None or source is None or source.shape is None:
+            return None
+        if part.shape != (*source.shape[:axis], 1, *source.shape[axis:]):
+            return None
+        sources.append(source)
+    return b.Pack(sources, axis=axis)
+
+
+@rule(any_of("ConcatV2 Pack"), math="safe")
+def join_before_function(b: RuleBuilder, node: Node) -> Value | None:
+    """A function that is applied to each part of a concat or a Pack is applied once, after it."""
+    parts, _ = _parts_and_axis(node)
+    first = made_by(parts[0], UNARY)
+    if first is None or len(parts) < 2:
+        return None
+    for part in parts:
+        if not (made_by(part, first.op) and is_sole(part)) or _fuses(part.node):
+            return None
+        if essential_attrs(part.node.attrs, {}) != essential_attrs(first.attrs, {}):
+            return None
+    return b.like(
+        first, b.like(node, [p.node.inputs[0] for p in parts], *node.inputs[len(parts) :])
+    )
+
+
+def _fuses(activation: Node) -> bool:
+    [source] = activation.inputs
+    is_bias = source.node.op in ADD.split() and any(map(ends_layer, source.node.inputs))
+    return is_bias or ends_layer(source)
+
+
+def _placed(term: Value) -> tuple[Span, Value] | None:
+    """Where a term that is zero elsewhere has its data, and that data."""
+    node = made_by(term, "Pad StridedSliceGrad")
+    if node is None or term.shape is None or not is_sole(term):
+        return None
+    if node.op == "StridedSliceGrad":
+        span = span_of_steps(resolve_steps(node, term.shape, *map(vector_items, node.inputs[1:4])))
+        return span and (span, node.inputs[4])
+    data, margins = node.inputs[0], flat_items(node.inputs[1]) or []
+    axes = {position // 2 for position, margin in enumerate(margins) if margin != 0}
+    if len(axes) != 1 or data.shape is None:
+        return None
+    [axis] = axes
+    start, length = margins[2 * axis], data.shape[axis]
+    if not (isinstance(start, int) and isinstance(length, int)):
+        return None
+    return Span(axis, start, start + length), data
+
+
+@rule(any_of(f"AddN {ADD}"), math="safe")
+def join_padded_terms(b: RuleBuilder, node: Node) -> Value | None:
+    """A sum of pieces, each padded with zeros where the others lie, becomes a concat."""
+    placed = {term: found for term in node.inputs if (found := _placed(term))}
+    if len(placed) < 2 or (node.op != "AddN" and not same_shape(*node.inputs)):
+        return None
+    pieces = sorted(placed.values(), key=lambda piece: piece[0])
+    spans, data = [span for span, _ in pieces], [value for _, value in pieces]
+    if not covers(joined(spans), node.output.shape):
+        return None
+    axis = spans[0].axis
+    whole = b.Pack(data, axis=axis) if spans[0].drops_axis else b.ConcatV2(data, axis)
+    others = [term for term in node.inputs if term not in placed]
+    return b.AddN([whole, *others]) if others else whole

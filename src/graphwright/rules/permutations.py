@@ -1,0 +1,83 @@
+"""Transposes that do nothing, follow one another, or stand next to a matrix product."""
+
+from graphwright.ir import Node, Value
+from graphwright.ops.shape_math import constant_ints
+from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
+from graphwright.rules.values import axes_of, is_converted, is_sole, made_by
+
+x, y, order, inner = captures("x y order inner")
+
+_BATCHED = "BatchMatMul BatchMatMulV2"
+
+
+def order_of(transpose: Node) -> list[int] | None:
+    """The permutation of a Transpose, if it is constant and valid."""
+    order = transpose.inputs[1]
+    rank = len(constant_ints(order) or ())
+    is_valid = order.rank == 1 and transpose.inputs[0].rank in (None, rank)
+    return axes_of(order, rank) if is_valid else None
+
+
+@rule(any_of("Transpose ConjugateTranspose")(x, order))
+def drop_transpose(b: RuleBuilder, node: Node, x: Value) -> Value | None:
+    """A Transpose that keeps the order of the axes goes."""
+    order = order_of(node)
+    if order is None or order != sorted(order):
+        return None
+    return b.Conj(x) if node.op == "ConjugateTranspose" and x.dtype.is_complex else x
+
+
+@rule(op.Transpose(inner @ op.Transpose(x, order), y))
+def merge_transposes(b: RuleBuilder, node: Node, inner: Node, x: Value) -> Value | None:
+    """Two permutations compose into one."""
+    first, second = order_of(inner), order_of(node)
+    if first is None or second is None:
+        return None
+    order = [first[axis] for axis in second]
+    return x if order == sorted(order) else b.Transpose(x, order)
+
+
+@rule(
+    op.Conj(inner @ sole(any_of("Transpose ConjugateTranspose")(x, order))),
+    inner @ any_of("Transpose ConjugateTranspose")(sole(op.Conj(x)), order),
+    targets=("portable", "cpu", "xla"),
+)
+def conjugate_while_transposing(b: RuleBuilder, inner: Node, x: Value, order: Value) -> Value:
+    """A Conj merges with the transpose next to it."""
+    return b.op("ConjugateTranspose" if inner.op == "Transpose" else "Transpose", x, order)
+
+
+def _swaps_last_two(transpose: Node) -> bool:
+    order = order_of(transpose) or []
+    rank = len(order)
+    return rank >= 2 and order == [*range(rank - 2), rank - 1, rank - 2]
+
+
+def _flags(product: Node) -> tuple[str, str] | None:
+    """The attributes that transpose the operands. For complex batches they also conjugate."""
+    if product.op == "MatMul":
+        return "transpose_a", "transpose_b"
+    return None if product.output.dtype.is_complex else ("adj_x", "adj_y")
+
+
+@rule(any_of(f"MatMul {_BATCHED}")(x, y), math="safe")
+def transpose_in_product(b: RuleBuilder, node: Node) -> Value | None:
+    """A matrix product transposes its operands itself."""
+    operands, changes = node.inputs[:], {}
+    for slot, flag in enumerate(_flags(node) or ()):
+        transpose = made_by(operands[slot], "Transpose")
+        if transpose and _swaps_last_two(transpose):
+            if is_converted(b) and not is_sole(operands[slot]):
+                continue  # a converter would spell out a second Transpose
+            operands[slot], changes[flag] = transpose.inputs[0], not node[flag]
+    return b.like(node, *operands, **changes) if changes else None
+
+
+@rule(op.Transpose(inner @ sole(any_of(f"MatMul {_BATCHED}")(x, y)), order), math="safe")
+def transpose_product(b: RuleBuilder, node: Node, inner: Node, x: Value, y: Value) -> Value | None:
+    """The transpose of a matrix product is the product of the transposes, the other way round."""
+    flags = _flags(inner)
+    if flags is None or not _swaps_last_two(node) or is_converted(b):
+        return None
+    left, right = flags
+    return b.like(inner, y, x, **{left: not inner[right], right: not inner[left]})

@@ -1,0 +1,177 @@
+"""Slices and splits: of everything, of one another, and of what was just joined."""
+
+from graphwright.ir import Node, Value, dtypes
+from graphwright.ops.index_vectors import flat_items
+from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
+from graphwright.rules.cuts import (
+    SLICES,
+    SPLITS,
+    Span,
+    covers,
+    cut_of,
+    joined,
+    lengths_along,
+    source_of,
+    steps_of,
+    take,
+)
+from graphwright.rules.values import (
+    axes_of,
+    filling,
+    is_converted,
+    is_free,
+    is_sole,
+    made_by,
+    recent_users,
+)
+
+x, begin, size, axes = captures("x begin size axes")
+
+
+@rule(any_of(f"{SLICES} Split SplitV"))
+def drop_whole_slice(b: RuleBuilder, node: Node) -> Value | None:
+    """A slice that takes everything goes, and so does a split into one part."""
+    if node.op in ("Split", "SplitV"):
+        return source_of(node) if len(node.outputs) == 1 else None
+    steps = steps_of(node)
+    return node.inputs[0] if steps is not None and all(s.takes_all for s in steps) else None
+
+
+@rule(op.ReverseV2(x, axes))
+def drop_reversal(b: RuleBuilder, x: Value, axes: Value) -> Value | None:
+    """Reversing axes of size 1 does nothing."""
+    flipped = axes_of(axes, x.rank)
+    if flipped is None or x.shape is None:
+        return None
+    return x if all(x.shape[axis] == 1 for axis in flipped) else None
+
+
+@rule(op.Slice(x, begin, size))
+def slice_to_the_end(b: RuleBuilder, node: Node, x: Value, begin: Value) -> Value | None:
+    """A Slice that takes the whole of each axis that varies gets constant sizes."""
+    steps = None if node.inputs[2].const else steps_of(node)
+    if not steps or not begin.const:
+        return None
+    sizes = [-1 if step.open_end else n for step, n in zip(steps, flat_items(node.inputs[2]) or ())]
+    if len(sizes) != len(steps) or not all(isinstance(size, int) for size in sizes):
+        return None
+    return b.Slice(x, begin, sizes)
+
+
+@rule(any_of(SLICES))
+def merge_slices(b: RuleBuilder, node: Node) -> Value | None:
+    """A slice of a slice along the same axis becomes one."""
+    between = node.inputs[0]
+    inner = made_by(between, SLICES) and is_sole(between) and cut_of(between)
+    outer = inner and cut_of(node.output)
+    if not inner or not outer or inner.span.drops_axis or inner.span.axis != outer.span.axis:
+        return None
+    return take(b, inner.source, _shifted(outer.span, inner.span.start))
+
+
+def _shifted(span: Span, offset: int) -> Span:
+    return span._replace(start=span.start + offset, stop=span.stop + offset)
+
+
+def _within_part(join: Node, span: Span) -> tuple[Value, Span | None] | None:
+    """The operand of a Pack or concat that holds a span, and where in it unless it is all of it."""
+    rank = join.output.rank or 1
+    if join.op == "Pack":
+        is_item = join["axis"] % rank == span.axis and span.drops_axis
+        return (join.inputs[span.start], None) if is_item else None
+    *parts, axis = join.inputs
+    if axes_of(axis, rank) != [span.axis]:
+        return None
+    for part, length in zip(parts, lengths_along(parts, span.axis) or ()):
+        if span.start >= 0 and span.stop <= length:
+            return part, None if covers(span, part.shape) and not span.drops_axis else span
+        span = _shifted(span, -length)
+    return None
+
+
+@rule(any_of(f"{SLICES} {SPLITS}"))
+def slice_before_join(b: RuleBuilder, node: Node) -> list[Value | None] | None:
+    """What is cut from one operand of a concat or a Pack is taken from that operand."""
+    join = made_by(source_of(node), "ConcatV2 Pack")
+    if join is None:
+        return None
+    results: list[Value | None] = [None] * len(node.outputs)
+    for output in (output for output in node.outputs if output.uses):
+        cut = cut_of(output)
+        found = cut and _within_part(join, cut.span)
+        if not found or (found[1] and len(node.outputs) > 1):
+            return None
+        part, span = found
+        results[output.index] = take(b, part, span) if span else part
+    return results
+
+
+def _existing_part(source: Value, span: Span) -> Value | None:
+    for user in recent_users(source):
+        if user.op not in SPLITS.split() or not is_free(user, source):
+            continue
+        if all(operand is source or operand.const for operand in user.inputs):
+            likely = user.outputs[span.start :][:1] if span.drops_axis else user.outputs
+            for part in likely:
+                if cut_of(part) == (source, span):
+                    return part
+    return None
+
+
+def _split(b: RuleBuilder, source: Value, spans: list[Span]) -> list[Value]:
+    axis, lengths = spans[0].axis, [span.stop - span.start for span in spans]
+    if spans[0].drops_axis:
+        return b.Unpack(source, num=len(spans), axis=axis)
+    if len(set(lengths)) == 1:
+        return b.Split(axis, source, num_split=len(spans))
+    return b.SplitV(source, lengths, axis, num_split=len(spans))
+
+
+@rule(any_of(SLICES))
+def split_once(b: RuleBuilder, node: Node) -> Value | None:
+    """Slices that divide a tensor among them become one Split or Unpack."""
+    source = node.inputs[0]
+    if len(source.uses) < 2 or source.elements or source.shape is None:
+        return None
+    if is_converted(b) and source.dtype not in (dtypes.float32, dtypes.int32):
+        return None
+    cut = cut_of(node.output)
+    if cut is None:
+        return None
+    span = cut.span
+    if part := _existing_part(source, span):
+        return part
+    # Only the two outer slices search, or the time would be quadratic.
+    if (span.start and span.stop != source.shape[span.axis]) or not is_free(node, source):
+        return None
+    siblings = {
+        user: other.span
+        for user in source.users
+        if user.op in SLICES.split() and user.output.uses and is_free(user, source)
+        if (other := cut_of(user.output)) and other.source is source
+        if (other.span.axis, other.span.drops_axis) == (span.axis, span.drops_axis)
+    }
+    spans = sorted(set(siblings.values()))
+    if len(spans) < 2 or span not in spans or not covers(joined(spans), source.shape):
+        return None
+    parts = _split(b, source, spans)
+    b.revisit(siblings)
+    return parts[spans.index(span)]
+
+
+@rule(any_of("Pad PadV2 MirrorPad"))
+def drop_empty_pad(b: RuleBuilder, node: Node) -> Value | None:
+    """Padding by nothing goes."""
+    return node.inputs[0] if filling(node.inputs[1]) == 0 else None
+
+
+@rule(op.Pad(x, size))
+def merge_pads(b: RuleBuilder, x: Value, size: Value) -> Value | None:
+    """Padding with zeros twice becomes padding once."""
+    inner = made_by(x, "Pad")
+    first, second = inner.inputs[1].const if inner else None, size.const
+    if not (inner and first and second and is_sole(x)) or first.shape != second.shape:
+        return None
+    if (first.array < 0).any() or (second.array < 0).any():
+        return None
+    return b.Pad(inner.inputs[0], first.array + second.array)

@@ -1,0 +1,105 @@
+"""Questions about values that several families of rules ask."""
+
+from itertools import islice
+
+from graphwright.analysis.inference import SMALL_BYTES
+from graphwright.ir import Array, Node, Tensor, Value
+from graphwright.ir.tensor import single_value
+from graphwright.ops import lookup
+from graphwright.ops.shape_math import broadcast, constant_ints
+from graphwright.rewrite import RuleBuilder, any_of
+from graphwright.rewrite.folding import dies_with
+from graphwright.rewrite.pattern import OpPattern, Pattern, is_transparent
+
+ADD = "Add AddV2"
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor IsFinite
+    IsInf IsNan LeakyRelu Log Log1p LogicalNot Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh"""
+BINARY = """Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod DivNoNan MulNoNan Pow Maximum Minimum
+    SquaredDifference Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr"""
+REDUCTIONS = "Sum Mean Prod Max Min All Any"
+
+_MOST_USERS = 64
+_LAYERS = """BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 MatMul Conv2D Conv3D
+    DepthwiseConv2dNative"""
+
+
+def either_way(ops: str, first: Pattern, second: Pattern) -> tuple[OpPattern, OpPattern]:
+    """Both orders, for ops such as Add, which commutes on numbers but not on strings."""
+    return any_of(ops)(first, second), any_of(ops)(second, first)
+
+
+def made_by(value: Value, ops: str) -> Node | None:
+    """The node behind a value, if it is one of these ops and a rule may look through it."""
+    node = value.node
+    return node if node.op in ops.split() and is_transparent(node) else None
+
+
+def is_sole(value: Value) -> bool:
+    """Whether a value's node goes away with the value's one user."""
+    node = value.node
+    return sum(len(output.uses) for output in node.outputs) == 1 and node not in node.graph.pinned
+
+
+def recent_users(value: Value) -> list[Node]:
+    """A value's latest users: searching them all from each would take quadratic time."""
+    return [user for user, _ in islice(reversed(value.uses), _MOST_USERS)]
+
+
+def is_free(node: Node, source: Value) -> bool:
+    """Whether a user of `source` is pure, and waits for nothing that `source` does not."""
+    return is_transparent(node) and node.after == source.node.after
+
+
+def ends_layer(value: Value) -> bool:
+    """Whether TensorFlow may fuse an activation or an addition into the op behind a value."""
+    return value.node.op in _LAYERS.split()
+
+
+def is_converted(b: RuleBuilder) -> bool:
+    """Whether the graph is meant for a converter, which knows fewer ops and types."""
+    return b.options.target in ("tflite", "onnx")
+
+
+def same_shape(first: Value, second: Value) -> bool:
+    return first is second or (first.shape is not None and first.shape == second.shape)
+
+
+def fits_into(small: Value, large: Value) -> bool:
+    """Whether broadcasting two values gives the shape of the second."""
+    if small is large or small.shape == ():
+        return True
+    return large.shape is not None and broadcast(large.shape, small.shape) == list(large.shape)
+
+
+def filling(value: Value) -> complex | None:
+    """The one number that a value holds throughout, if that is known."""
+    if value.dtype.kind in ("S", ""):
+        return None
+    if like := made_by(value, "ZerosLike OnesLike"):
+        return int(like.op == "OnesLike")
+    if spread := made_by(value, "Fill BroadcastTo"):
+        value = spread.inputs[spread.op == "Fill"]
+    single = single_value(value.const.array) if value.const else None
+    return None if single is None else single.item()
+
+
+def axes_of(axes: Value, rank: int | None) -> list[int] | None:
+    """Constant axes counted from the start. None unless they are in range and distinct."""
+    listed = constant_ints(axes)
+    if listed is None or rank is None or not all(-rank <= axis < rank for axis in listed):
+        return None
+    counted = [axis % rank for axis in listed]
+    return counted if len(set(counted)) == len(counted) else None
+
+
+def is_affordable(array: Array, *replaced: tuple[Value, Node]) -> bool:
+    """Whether a new constant is small, or no larger than those that go with their users."""
+    freed = sum(v.const.stored_bytes for v, user in replaced if v.const and dies_with(v, user))
+    return Tensor.of(array).stored_bytes <= max(SMALL_BYTES, freed)
+
+
+def is_elementwise(node: Node) -> bool:
+    """Whether each element of the result is computed alone from the broadcast inputs."""
+    may_not_broadcast = not node.get("incompatible_shape_error", True)
+    return lookup(node.op).elementwise and is_transparent(node) and not may_not_broadcast
