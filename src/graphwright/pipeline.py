@@ -23,6 +23,7 @@ from graphwright.passes.gradients import gradients
 from graphwright.passes.inline import inline
 from graphwright.passes.lists import lists
 from graphwright.passes.merge_functions import merge_functions
+from graphwright.passes.parallel_layers import parallel_layers
 from graphwright.passes.prune import prune
 from graphwright.passes.raise_ import raise_
 from graphwright.passes.regions import regions
@@ -30,6 +31,8 @@ from graphwright.passes.rewriter_config import with_rewriter_config
 from graphwright.passes.simplify import simplify
 from graphwright.passes.specialize import specialize
 from graphwright.passes.stacks import stacks
+from graphwright.passes.strip_debug import strip_debug
+from graphwright.passes.transposes import transposes
 from graphwright.passes.variants import variants
 from graphwright.rewrite import Rule
 from graphwright.rewrite.engine import STEPS, RuleSet
@@ -62,6 +65,7 @@ class Pass:
 PASSES = (
     Pass(prune, needed=True),
     Pass(variants),
+    Pass(strip_debug, optional=True),
     Pass(gradients),
     Pass(bodies),
     Pass(inline),
@@ -69,10 +73,12 @@ PASSES = (
     Pass(freeze, needed=True),
     Pass(raise_),
     Pass(simplify),
+    Pass(transposes),
     Pass(regions),
     Pass(specialize),
     Pass(lists),
     Pass(stacks, late=True),  # many stacks hold shapes, and need no list once those are known
+    Pass(parallel_layers, late=True),  # scales go into the weights first
     Pass(merge_functions, last=True),
 )
 

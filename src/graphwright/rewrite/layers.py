@@ -47,6 +47,12 @@ def solely_made_by(value: Value, ops: Collection[str]) -> Node | None:
     return node if sum(len(output.uses) for output in node.outputs) == 1 else None
 
 
+def is_movable(node: Node) -> bool:
+    """Whether a pass may replace a node without a thought for names or for control edges."""
+    is_ordered = node.controls or node.followers
+    return is_transparent(node) and not is_ordered and node not in node.graph.pinned
+
+
 def behind_views(value: Value) -> tuple[Value, list[Node]]:
     """What a value is a reshaping of, and the nodes that reshape it, first to last."""
     views: list[Node] = []

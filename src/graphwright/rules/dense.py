@@ -1,0 +1,118 @@
+"""Einsum and BatchMatMul become the plainest product that does their work."""
+
+import math
+import string
+
+from graphwright.ir import Node, Value
+from graphwright.ir.shapes import product
+from graphwright.ops.shape_math import constant_ints
+from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
+from graphwright.rewrite.layers import BATCH_MATMULS, Layer, own_weights, reshaped, solely_made_by
+
+x, y = captures("x y")
+_batch_matmul = any_of(" ".join(BATCH_MATMULS))
+
+_ROWS_THAT_FILL_A_PRODUCT = 32
+"""BatchMatMul packs the weights again for each matrix, which is slow for fewer rows than this."""
+
+
+def _spell_out(node: Node) -> tuple[str, str, str] | None:
+    """The labels of two operands and the result, with letters in place of any ellipsis."""
+    equation: str = node["equation"]
+    operands, _, result = equation.partition("->")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    terms = [*operands.split(","), result]
+    if len(terms) != 3:
+        return None
+    spelled = []
+    for term, value in zip(terms, [*node.inputs, node.output]):
+        hidden = (value.rank or 0) - len(term.replace("...", ""))
+        term = term.replace("...", spare[:hidden][::-1])
+        if value.rank is None or hidden < 0 or not value.rank == len(term) == len(set(term)):
+            return None
+        spelled.append(term)
+    return spelled[0], spelled[1], spelled[2]
+
+
+@rule(op.Einsum(x, y), math="safe")
+def einsum_with_weights(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value | None:
+    """An Einsum with constant weights is a MatMul, with the weights arranged beforehand."""
+    if (labels := _spell_out(node)) is None or not x.dtype.is_float:
+        return None
+    data, weight, result = labels
+    if y.const is None:
+        x, y, data, weight = y, x, weight, data
+    rows = "".join(label for label in data if label not in weight)
+    columns, summed = result[len(rows) :], data[len(rows) :]
+    if not (data.startswith(rows) and result.startswith(rows) and rows and summed and columns):
+        return None
+    weights = own_weights(y, node)
+    if weights is None or sorted(summed + columns) != sorted(weight) or not weights.size:
+        return None
+    assert x.shape is not None and node.output.shape is not None
+    weights = weights.transpose([weight.index(label) for label in summed + columns])
+    if x.shape[len(rows) :] != weights.shape[: len(summed)]:
+        return None
+    matrix = weights.reshape(math.prod(weights.shape[: len(summed)]), -1)
+    if len(rows) > 1 and len(summed) == len(columns) == 1:
+        return b.BatchMatMulV2(x, matrix)
+    flat = x if x.rank == 2 else b.Reshape(x, [-1, len(matrix)])
+    if len(rows) == len(columns) == 1:
+        return b.MatMul(flat, matrix)
+    return reshaped(b, b.MatMul(flat, matrix), node.output.shape)
+
+
+@rule(op.Einsum(x, y), math="safe")
+def einsum_as_matmul(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value | None:
+    """An Einsum that multiplies matrices as they lie is a MatMul or a BatchMatMul."""
+    if (labels := _spell_out(node)) is None or min(map(len, labels)) < 2 or not x.dtype.is_float:
+        return None
+    left, right, result = labels
+    batch, row, column = result[:-2], result[-2], result[-1]
+    if row not in left:
+        x, y, left, right = y, x, right, left
+    summed = left[-2:].replace(row, "")
+    if len(summed) != 1 or summed in result or {*right[-2:]} != {summed, column}:
+        return None
+    assert x.shape is not None and y.shape is not None
+    both_batched = left[:-2] == right[:-2] == batch and x.shape[:-2] == y.shape[:-2]
+    if not both_batched and {left[:-2], right[:-2]} != {batch, ""}:
+        return None
+    flip_x, flip_y = left[-1] == row, right[-1] == summed
+    if batch:
+        return b.BatchMatMulV2(x, y, adj_x=flip_x, adj_y=flip_y)
+    return b.MatMul(x, y, transpose_a=flip_x, transpose_b=flip_y)
+
+
+@rule(_batch_matmul(x, y), math="safe")
+def flatten_batch_matmul(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value | None:
+    """Many matrices times one are one tall MatMul, where that is faster or takes no more ops."""
+    layer = Layer.of(node)
+    if layer is None or y.rank != 2 or x.shape is None or node.output.shape is None:
+        return None
+    if x.rank == 2:
+        return b.MatMul(x, y, transpose_a=node["adj_x"], transpose_b=node["adj_y"])
+    *batch, rows, depth = x.shape
+    if node.op == "BatchMatMul" or depth != layer.input_channels:
+        return None
+    is_slow = product(batch) != 1 and (
+        not isinstance(rows, int) or rows < _ROWS_THAT_FILL_A_PRODUCT
+    )
+    is_reshaped = solely_made_by(x, ["Reshape"]) or {u.op for u in node.output.users} == {"Reshape"}
+    if not (is_slow or is_reshaped):
+        return None
+    flat = b.MatMul(b.Reshape(x, [-1, depth]), y, transpose_b=node["adj_y"])
+    return reshaped(b, flat, node.output.shape)
+
+
+@rule(_batch_matmul(x, y), math="safe")
+def keep_rows_whole(b: RuleBuilder, node: Node) -> Value | None:
+    """A Transpose before a BatchMatMul leaves the last axis in place, and so copies whole rows."""
+    for slot, flag in enumerate(("adj_x", "adj_y")):
+        moved = solely_made_by(node.inputs[slot], ["Transpose"])
+        order = constant_ints(moved.inputs[1]) if moved and moved.output.dtype.is_float else None
+        if moved and order and len(order) > 2 and order[-2] == len(order) - 1 != order[-1] + 1:
+            inputs = node.inputs[:]
+            inputs[slot] = b.Transpose(moved.inputs[0], [*order[:-2], order[-1], order[-2]])
+            return b.like(node, *inputs, **{flag: not node[flag]})
+    return None
