@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Everything else may change in any release.
 """
 
-from graphwright.api import Result, optimize
+from graphwright.api import Result, check, optimize
 from graphwright.errors import (
     GraphwrightError,
     LimitError,
@@ -13,15 +13,20 @@ from graphwright.errors import (
     PassError,
     UsageError,
 )
+from graphwright.runtime.verdict import Check, CheckError, OutputCheck
 
 __all__ = [
+    "Check",
+    "CheckError",
     "GraphwrightError",
     "LimitError",
     "ModelError",
     "NotFoundError",
+    "OutputCheck",
     "OutputError",
     "PassError",
     "Result",
     "UsageError",
+    "check",
     "optimize",
 ]

@@ -1,4 +1,4 @@
-"""`optimize`: from a model to a better one."""
+"""What the package offers: optimize a model, compare two, look into one."""
 
 import gc
 import os
@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphwright.analysis.census import count_ops
-from graphwright.errors import OutputError
+from graphwright.errors import OutputError, UsageError
 from graphwright.formats.checkpoint import Checkpoint
 from graphwright.formats.destination import check_destination
 from graphwright.formats.locate import Source, open_source
@@ -23,10 +23,16 @@ from graphwright.formats.model import (
     size_of,
     write_model,
 )
+from graphwright.item.edits import apply_edits, new_names
 from graphwright.item.selection import build_item
 from graphwright.log import Log
 from graphwright.options import Options
 from graphwright.pipeline import run_pipeline
+from graphwright.runtime.verdict import Check, CheckError
+
+if TYPE_CHECKING:  # imported when first used, to keep start-up short
+    from graphwright.runtime.checker import Checker
+    from graphwright.runtime.feeds import GivenFeeds
 
 PathLike = str | os.PathLike[str]
 
@@ -52,6 +58,7 @@ class Result:
     """Where the model was written, if `out` was given."""
     model: Any = field(repr=False)
     """Without `out`: the result, as a message of the same class if one was given, else bytes."""
+    check: Check | None = None
 
     @property
     def notes(self) -> list[str]:
@@ -71,6 +78,7 @@ class Result:
                 for (by, node), reason in self.log.declined.items()
             ],
             "notes": self.notes,
+            "check": self.check and self.check.to_json(),
         }
 
 
@@ -80,19 +88,25 @@ def optimize(
     *,
     checkpoint: PathLike | None = None,
     force: bool = False,
+    check: bool = False,
+    feeds: "GivenFeeds | None" = None,
+    tolerance: float | None = None,
     progress: Callable[[str], None] = lambda stage: None,
     **options: Any,
 ) -> Result:
     """Optimize a GraphDef, MetaGraphDef or SavedModel given as a path, bytes or a message.
 
     The name of `out` picks the format. Without it, the result is returned in `Result.model`.
-    The other keywords are the fields of `Options`. Raises a GraphwrightError.
+    With `check`, TensorFlow runs both models first, and a CheckError keeps a wrong one from
+    being written. The other keywords are the fields of `Options`. Raises a GraphwrightError.
     """
     start, log, chosen = time.perf_counter(), Log(), Options(**options)
-    path = None if out is None else Path(out)
+    path, prefix = _path(out), _path(checkpoint)
+    if not check and (feeds is not None or tolerance is not None):
+        raise UsageError("--feeds and --tolerance are for a check. Add --check.")
     with _collector_paused(), open_source(model) as source:
         progress("read")
-        loaded = read_model(source, chosen.tags, Path(checkpoint) if checkpoint else None)
+        loaded = read_model(source, chosen.tags, prefix)
         weight_files = loaded.weights.files if isinstance(loaded.weights, Checkpoint) else []
         if path is not None:
             inputs = [source.origin, source.folder, source.path, *weight_files]
@@ -104,15 +118,73 @@ def optimize(
         )
         for tags in loaded.other_tags:
             log.note(f'The graph tagged "{",".join(tags)}" is left out. Choose it with --tags.')
+        new_names(item, chosen)  # a bad name is reported before any work is done
+        checker, checks = None, []
+        if check:
+            progress("run the original")
+            checker = _checker(source, prefix, chosen, feeds, tolerance)
+
+        def vet(candidate: Path | bytes) -> None:
+            if checker is not None:
+                progress("check")
+                checks.append(checker.compare(candidate, None if path else loaded))
+                if checks[0].problems:
+                    progress("find the cause")
+                    checker.find_cause(checks[0])
+                    raise CheckError(checks[0])
+
         run_pipeline(item, chosen, log, progress)
+        apply_edits(item, chosen)
         progress("write")
         if path is None:
-            size, returned = _in_memory(loaded, model)
+            size, returned = _in_memory(loaded, model, vet)
         else:
-            size, returned = write_model(loaded, path), None
+            size, returned = write_model(loaded, path, vet), None
         after = Figures(count_ops(loaded.module), size)
     seconds = time.perf_counter() - start
-    return Result(item.feeds, item.fetches, before, after, seconds, log, path, returned)
+    return Result(item.feeds, item.fetches, before, after, seconds, log, path, returned, *checks)
+
+
+def check(
+    before: Any,
+    after: Any,
+    *,
+    checkpoint: PathLike | None = None,
+    feeds: "GivenFeeds | None" = None,
+    tolerance: float | None = None,
+    progress: Callable[[str], None] = lambda stage: None,
+    **options: Any,
+) -> Check:
+    """Run two models in TensorFlow and compare them. See `Check.status` for the answer.
+
+    `checkpoint` and `options` say how `after` was made from `before`, as for `optimize`.
+    """
+    from graphwright.runtime.pairing import shared_interface
+
+    log, chosen, prefix = Log(), Options(**options), _path(checkpoint)
+    with open_source(before) as first, open_source(after) as second:
+        progress("read")
+        candidate = read_model(second, chosen.tags if first.kind == second.kind else None)
+        chosen = shared_interface(read_model(first, chosen.tags, prefix), candidate, chosen, log)
+        progress("run the original")
+        checker = _checker(first, prefix, chosen, feeds, tolerance)
+        progress("check")
+        found = checker.compare_read(second, candidate)
+        if found.problems:
+            progress("find the cause")
+            checker.find_cause(found)
+    found.warnings += log.notes
+    return found
+
+
+def _checker(*arguments: Any) -> "Checker":
+    from graphwright.runtime.checker import Checker
+
+    return Checker(*arguments)
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given)
 
 
 def _input_size(source: Source, weight_files: list[Path]) -> int:
@@ -121,13 +193,14 @@ def _input_size(source: Source, weight_files: list[Path]) -> int:
     return (size_of([source.path]) if source.path else len(source.data)) + size_of(weight_files)
 
 
-def _in_memory(model: Model, original: Any) -> tuple[int, Any]:
+def _in_memory(model: Model, original: Any, vet: Callable[[bytes], None]) -> tuple[int, Any]:
     if isinstance(model.weights, list) and model.weights:
         raise OutputError(
             "Some variables stay, and a message has no place for their values. Give `out` the "
             "name of a SavedModel folder or a .meta file."
         )
     encoded = b"".join(encode_model(model, model.kind))
+    vet(encoded)
     is_message = hasattr(original, "DESCRIPTOR")
     return len(encoded), type(original).FromString(encoded) if is_message else encoded
 

@@ -48,6 +48,9 @@ class Options:
     clear_colocation: bool = False
     unknown_size: int | None = None
     assets_dir: str | PathLike[str] | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    strip_defaults: bool = False
+    write_shapes: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

@@ -1,9 +1,10 @@
 """How many nodes of each op a model holds."""
 
 from collections import Counter
+from collections.abc import Collection
 
-from graphwright.analysis.calls import reference_counts
-from graphwright.ir import Function, Graph, Module
+from graphwright.analysis.calls import named_functions, reference_counts
+from graphwright.ir import Function, Graph, Module, Node
 
 
 def count_ops(module: Module) -> Counter[str]:
@@ -13,6 +14,21 @@ def count_ops(module: Module) -> Counter[str]:
         entry = module.library[name]
         counts.update(_ops_in(entry) if isinstance(entry, Function) else entry.ops())
     return counts
+
+
+def ops_run_by(module: Module, nodes: Collection[Node]) -> set[str]:
+    """The ops of these nodes, and of every function that they can reach."""
+    names = [node.op for node in nodes] + [name for node in nodes for name in named_functions(node)]
+    found: set[str] = set()
+    while names:
+        if (name := names.pop()) not in found:
+            found.add(name)
+            entry = module.library.get(name)
+            if isinstance(entry, Function):
+                names += [*_ops_in(entry), *(n for node in entry for n in named_functions(node))]
+            elif entry is not None:
+                names += entry.mentions()
+    return found - module.library.keys()
 
 
 def _ops_in(graph: Graph) -> Counter[str]:

@@ -80,6 +80,13 @@ def resource_key(node: Node) -> tuple[str, str]:
     return node.get("container", ""), node.get("shared_name", "") or node.name
 
 
+def may_own_resource(node: Node) -> bool:
+    """Whether a node may create the resource that its key names. A dense table has inputs."""
+    return not node.inputs or (
+        node.signature is not None and "shared_name" in node.signature.attr_kinds
+    )
+
+
 def origin(value: Value) -> Value:
     """Follow a value back through identities, Switches and Enters, within its graph."""
     while value.node.signature is not None and value not in value.node.graph.feeds:

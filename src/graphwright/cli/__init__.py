@@ -4,11 +4,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from graphwright.cli import optimize, passes
+from graphwright.cli import check, optimize, passes
 from graphwright.cli.terminal import printable
 from graphwright.errors import GraphwrightError
+from graphwright.runtime.verdict import CheckError
 
-_COMMANDS = (optimize, passes)
+_COMMANDS = (optimize, check, passes)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return given.run(given)
     except GraphwrightError as error:
         print(f"graphwright: {printable(str(error))}", file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, CheckError) else 2
     except KeyboardInterrupt:
         print("graphwright: interrupted", file=sys.stderr)
         return 130

@@ -9,27 +9,40 @@ from typing import Any
 
 from graphwright.api import Result, optimize
 from graphwright.cli.terminal import format_bytes, print_table, printable, progress
+from graphwright.cli.verdict import print_check
 from graphwright.errors import UsageError
 from graphwright.options import CHOICES, Options, split_names
+from graphwright.runtime.verdict import CheckError
 
 _SHOWN_OPS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a GraphDef, MetaGraphDef or SavedModel")
+    parser.add_argument(
+        "-o", "--out", required=True, help="NAME.pb, NAME.pbtxt, NAME.meta or a SavedModel folder"
+    )
+    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+    parser.add_argument("--check", action="store_true", help="compare both in TensorFlow first")
+    add_shared_arguments(parser)
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags that `check` takes too, to know how the second model was made."""
+
     def names(group: Any, flag: str, help: str, **more: Any) -> None:
         group.add_argument(
-            flag, type=split_names, action="extend", metavar="A,B", help=help, **more
+            flag, type=split_names, action="extend", help=help, **{"metavar": "A,B"} | more
         )
 
     def switch(group: Any, flag: str, help: str) -> None:
         group.add_argument(flag, action="store_true", help=help)
 
-    parser.add_argument("model", metavar="MODEL", help="a GraphDef, MetaGraphDef or SavedModel")
-    parser.add_argument(
-        "-o", "--out", required=True, help="NAME.pb, NAME.pbtxt, NAME.meta or a SavedModel folder"
-    )
-    switch(parser, "--force", "replace OUT if it exists")
     switch(parser, "--json", "print the figures as JSON")
+    parser.add_argument(
+        "--feeds", metavar="FILE.npz", help="inputs to check with (default: made up)"
+    )
+    parser.add_argument("--tolerance", type=float, help="the error that a check allows (1e-4)")
 
     keep = parser.add_argument_group("what to keep")
     names(keep, "--inputs", "tensors that will be fed (default: signatures, else placeholders)")
@@ -62,22 +75,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     how.add_argument("--rewriter-config", metavar="FILE", help="a TensorFlow RewriterConfig")
     how.add_argument("--param", action="append", metavar="PASS.KEY=VALUE", help="for an extension")
 
+    edits = parser.add_argument_group("small edits")
+    names(edits, "--rename", "give inputs or outputs other names", metavar="OLD=NEW")
+    switch(edits, "--strip-defaults", "drop default attributes, for older runtimes")
+    switch(edits, "--write-shapes", "record the inferred shapes, for viewers such as Netron")
 
-def run(given: argparse.Namespace) -> int:
+
+def shared_keywords(given: argparse.Namespace) -> dict[str, Any]:
     fields = [field.name for field in dataclasses.fields(Options)]
     options = {name: value for name in fields if (value := vars(given).get(name)) is not None}
     options["values"] = dict(map(_assignment, given.set or ()))
     options["shapes"] = {name: _sizes(text) for name, text in map(_assignment, given.shape or ())}
     options["parameters"] = _parameters(given.param or [])
-    with progress() as show:
-        result = optimize(
-            given.model,
-            given.out,
-            checkpoint=given.checkpoint,
-            force=given.force,
-            progress=show,
-            **options,
-        )
+    options["rename"] = dict(map(_assignment, given.rename or ()))
+    return options | {name: vars(given)[name] for name in ("checkpoint", "feeds", "tolerance")}
+
+
+def run(given: argparse.Namespace) -> int:
+    keywords = shared_keywords(given) | {"force": given.force, "check": given.check}
+    try:
+        with progress() as show:
+            result = optimize(given.model, given.out, progress=show, **keywords)
+    except CheckError as error:
+        if given.json:
+            print(json.dumps({"check": error.check.to_json()}, indent=1))
+        else:
+            print_check(error.check)
+        raise
     if given.json:
         print(json.dumps(result.to_json(), indent=1))
     else:
@@ -126,4 +150,7 @@ def _print_summary(result: Result) -> None:
     rows.append(("All nodes", before.total(), after.total()))
     rows.append(("Size", format_bytes(result.before.bytes), format_bytes(result.after.bytes)))
     print_table(("Op", "Before", "After"), rows, numbers=True)
+    if result.check is not None:
+        print()
+        print_check(result.check)
     print(f"\nWrote {printable(str(result.path))} in {result.seconds:.2f} s.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from graphwright.errors import UsageError
 from graphwright.formats import messages
 from graphwright.formats.functions import decode_signature
 from graphwright.formats.tensors import decode_shape, encode_shape
@@ -147,6 +148,10 @@ class MetaGraph:
     # Edits
 
     def drop_objects(self) -> None:
+        if self.has_objects and (init_op := self.init_op):
+            # Without objects, Python would load this as a signature, and find its assets unfed.
+            self.proto.signature_def.pop(INIT_SIGNATURE, None)
+            self.set_init_op(init_op)
         self.proto.ClearField("object_graph_def")
         self.proto.meta_info_def.ClearField("function_aliases")
 
@@ -178,6 +183,23 @@ class MetaGraph:
             for info in signature.inputs.values():
                 if info.name == tensor:
                     info.tensor_shape.CopyFrom(encode_shape(sizes))
+
+    def rename(self, translate: Callable[[str], str], keys: Mapping[str, str]) -> None:
+        """Follow tensors and nodes to their new names, and change these signature keys."""
+        for collection in self.proto.collection_def.values():
+            if names := list(collection.node_list.value):
+                collection.node_list.value[:] = map(translate, names)
+        for signature in self.proto.signature_def.values():
+            for infos in (signature.inputs, signature.outputs):
+                renamed = {
+                    keys.get(key, key): info.SerializeToString() for key, info in infos.items()
+                }
+                if len(renamed) < len(infos):
+                    raise UsageError("A signature would have one key twice. Choose another name.")
+                infos.clear()
+                for key, encoded in renamed.items():
+                    infos[key].ParseFromString(encoded)
+                    _rename_tensors(infos[key], translate)
 
     def set_init_op(self, name: str) -> None:
         self.proto.collection_def[_INIT_COLLECTIONS[0]].node_list.value[:] = [name]
@@ -243,6 +265,16 @@ def _variable_names(proto: Any) -> VariableNames:
 def _queue_runner(proto: Any) -> QueueRunner:
     ops = *proto.enqueue_op_name, proto.close_op_name, proto.cancel_op_name
     return QueueRunner(proto.queue_name, tuple(filter(None, ops)))
+
+
+def _rename_tensors(info: Any, translate: Callable[[str], str]) -> None:
+    if info.HasField("coo_sparse"):
+        for field in (f"{part}_tensor_name" for part in _SPARSE_PARTS):
+            setattr(info.coo_sparse, field, translate(getattr(info.coo_sparse, field)))
+    elif info.name:
+        info.name = translate(info.name)
+    for component in info.composite_tensor.components:
+        _rename_tensors(component, translate)
 
 
 def _specs(infos: Mapping[str, Any]) -> dict[str, TensorSpec]:

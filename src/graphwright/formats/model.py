@@ -1,6 +1,6 @@
 """A whole model, to and from its files."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -95,8 +95,8 @@ def encode_model(model: Model, kind: Kind) -> list[Buffer]:
     return pieces
 
 
-def write_model(model: Model, out: Path) -> int:
-    """Write OUT whole or not at all. Returns its size in bytes."""
+def write_model(model: Model, out: Path, vet: Callable[[Path], None] = lambda draft: None) -> int:
+    """Write OUT whole or not at all: not if `vet` raises. Returns its size in bytes."""
     kind = kind_for(out)
     pieces = encode_model(model, kind)
     if out.suffix.lower() == ".pbtxt":
@@ -112,6 +112,7 @@ def write_model(model: Model, out: Path) -> int:
             _write_pieces(path, pieces)
             if kind == "MetaGraphDef":
                 _write_weights(model, path.with_suffix(""))
+        vet(path)
         return size_of(path.parent.rglob("*"))
 
 

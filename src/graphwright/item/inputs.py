@@ -10,7 +10,7 @@ from graphwright.analysis.inference import analyse_graph
 from graphwright.errors import UsageError
 from graphwright.formats.graphdef import find_value
 from graphwright.formats.metagraph import node_name
-from graphwright.ir import DType, Node, ShapeAttr, Tensor, Value, dtypes
+from graphwright.ir import Array, DType, Node, ShapeAttr, Tensor, Value, dtypes
 from graphwright.ir.shapes import is_static, static_sizes
 from graphwright.item.item import Entry, Item
 from graphwright.item.selection import find_input, nodes_run_by
@@ -19,7 +19,7 @@ from graphwright.ops.facts import infer
 from graphwright.options import Options
 from graphwright.rewrite.bodies import recast
 
-_INPUT_OPS = opsets.PLACEHOLDER | {"PlaceholderWithDefault"}
+INPUT_OPS = opsets.PLACEHOLDER | {"PlaceholderWithDefault"}
 
 
 def open_inputs(item: Item, options: Options) -> None:
@@ -30,7 +30,7 @@ def open_inputs(item: Item, options: Options) -> None:
     by_loader = [*item.assets, *([item.saver.filename] if item.saver else [])]
     main.feed(*fed, *(find_value(main, name) for name in by_loader))
 
-    inner = list(dict.fromkeys(value.node for value in fed if value.node.op not in _INPUT_OPS))
+    inner = list(dict.fromkeys(value.node for value in fed if value.node.op not in INPUT_OPS))
     if inner:
         analyse_graph(main)
         init = Entry((), tuple(item.init_ops + item.keep_ops))
@@ -85,13 +85,18 @@ def _cut(node: Node) -> None:
     graph.feed(*(cut.outputs[value.index] for value in fed))
 
 
-def _set_value(item: Item, value: Value, given: Any) -> None:
-    graph, name = item.module.main, value.name
+def pinned_array(value: Value, given: Any) -> Array:
+    """What `--set` makes of a value. A scalar fills an input whose shape is known."""
     infer(value.node)
-    array = _convert(given, value.dtype.base, name)
+    array = _convert(given, value.dtype.base, value.name)
     if is_static(value.shape) and not array.ndim:
         array = np.broadcast_to(array, value.shape)
     _check_shape(value, array.shape)
+    return array
+
+
+def _set_value(item: Item, value: Value, given: Any) -> None:
+    graph, name, array = item.module.main, value.name, pinned_array(value, given)
     constant = Builder(graph, value.node.name).constant(Tensor.of(array, value.dtype.base))
     graph.replace_uses(value, constant)
     if len(value.node.outputs) == 1:
@@ -107,7 +112,7 @@ def _set_shape(item: Item, value: Value, given: Sequence[int | None]) -> None:
     node = value.node
     if node.op == "IdentityN":
         node = node.inputs[value.index].node
-    if value not in node.graph.feeds or node.op not in _INPUT_OPS:
+    if value not in node.graph.feeds or node.op not in INPUT_OPS:
         raise UsageError(
             f"{value.name!r} is no input, so its shape cannot be set. Add it to --inputs."
         )

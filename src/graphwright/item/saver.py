@@ -2,7 +2,7 @@
 
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import scopes
-from graphwright.analysis.handles import resource_key
+from graphwright.analysis.handles import may_own_resource, resource_key
 from graphwright.errors import OutputError
 from graphwright.formats.metagraph import SaverNames
 from graphwright.ir import DType, Node, ShapeAttr, Tensor, Value, dtypes
@@ -43,7 +43,7 @@ def _saved_resources(item: Item) -> list[Node]:
     found: dict[ResourceKey, Node] = {}
     candidates = [op for op in main.by_op if op in opsets.VARIABLE or "Table" in op]
     for node in main.find(candidates):
-        if not node.inputs and resource_key(node) in item.state.slots:
+        if may_own_resource(node) and resource_key(node) in item.state.slots:
             found.setdefault(resource_key(node), node)
     return list(found.values())
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from graphwright.analysis import opsets
-from graphwright.analysis.handles import resource_key
+from graphwright.analysis.handles import may_own_resource, resource_key
 from graphwright.errors import ModelError, NotFoundError, UsageError, did_you_mean
 from graphwright.formats.graphdef import find_value
 from graphwright.formats.kinds import Kind
@@ -22,6 +22,8 @@ def build_item(model: Model, id: str, out_kind: Kind, options: Options, log: Log
     main, meta = model.module.main, model.meta
     entries = _entries(model, options, log)
     init_ops = _present(main, [meta.init_op or "", *meta.collection("table_initializer")])
+    if model.kind == "GraphDef":  # it has no collections, so only this convention tells
+        init_ops += _present(main, ["init_all_tables"])
     keep_ops = [_fetch_names(model, name)[0] for name in options.keep]
     keep_ops += [node.name for node in main.nodes.values() if node.get("_grappler_do_not_remove")]
     needed = {node for entry in entries.values() for node in nodes_run_by(main, entry)}
@@ -35,7 +37,9 @@ def build_item(model: Model, id: str, out_kind: Kind, options: Options, log: Log
     state = read_state(model)
     keeps_objects = meta.has_objects and options.keep_variables and out_kind == "SavedModel"
     needed.update(reachable(main.nodes[node_name(name)] for name in init_ops))
-    has_foreign_state = any(not n.inputs and resource_key(n) in state.foreign for n in needed)
+    has_foreign_state = any(
+        may_own_resource(n) and resource_key(n) in state.foreign for n in needed
+    )
     keeps_saver = (keeps_objects or has_foreign_state) and state.checkpoint and not state.by_name
     if keeps_objects:
         keep_ops += _present(main, meta.object_constants)

@@ -1,0 +1,115 @@
+"""Edits that change how a model is written and not what it computes."""
+
+import re
+
+from graphwright.analysis.inference import analyse_graph
+from graphwright.errors import NotFoundError, UsageError, did_you_mean
+from graphwright.formats.graphdef import find_value
+from graphwright.formats.metagraph import node_name
+from graphwright.ir import Graph, Module, ShapeAttr, dtypes
+from graphwright.item.item import Entry, Item
+from graphwright.ops import Builder, signature_of
+from graphwright.options import Options
+
+_NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
+
+
+def new_names(item: Item, options: Options) -> dict[str, str]:
+    """For each input or output that is to be renamed, its tensor's name now and afterwards."""
+    if not options.rename:
+        return {}
+    known = {
+        key: spec.name
+        for endpoint in item.model.meta.signatures.values()
+        for specs in endpoint
+        for key, spec in specs.items()
+    }
+    for name in item.feeds + item.fetches:
+        known |= {name: name, name.removesuffix(":0"): name}
+    renamed: dict[str, str] = {}
+    for old, new in options.rename.items():
+        if known.get(old) not in item.feeds + item.fetches:
+            raise NotFoundError(
+                f"{old!r} cannot be renamed: it is no input or output."
+                + (did_you_mean(old, list(known)) or " `graphwright inspect` lists them.")
+            )
+        if not _NODE_NAME.fullmatch(new):
+            raise UsageError(f"{new!r} is no node name. Use letters, digits and _ . / -")
+        renamed[known[old]] = f"{new}:0" if ":" in known[old] else new
+    if len(set(renamed.values())) < len(options.rename):
+        raise UsageError("--rename names one tensor twice, or gives two the same name.")
+    return renamed
+
+
+def apply_edits(item: Item, options: Options) -> None:
+    if options.rename:
+        _rename(item, new_names(item, options), options)
+    if options.write_shapes:
+        _write_shapes(item.module)
+    if options.strip_defaults:
+        functions = filter(None, map(item.module.function, list(item.module.library)))
+        for graph in (item.module.main, *functions):
+            _strip_defaults(graph)
+
+
+def _rename(item: Item, renamed: dict[str, str], options: Options) -> None:
+    main, meta = item.module.main, item.model.meta
+    if meta.has_objects:
+        raise UsageError(
+            "The model's Python objects would keep the old names. Use --rename without "
+            "--keep-variables, and with at least one pass."
+        )
+    fixed = {*item.keep_ops, *item.init_ops, *item.variable_support}
+    moves, moved = [], {}
+    for old, new in renamed.items():
+        node = main.nodes[node_name(old)]
+        has_state = node.signature is None or "shared_name" in node.signature.attr_kinds
+        if len(node.outputs) <= 1 and not has_state and node.name not in fixed:
+            moved[node.name] = node_name(new)
+        elif old in item.feeds or ":" not in old or find_value(main, old).dtype is dtypes.unknown:
+            raise UsageError(
+                f"{old!r} cannot be renamed: its {node.op} has to keep its own name. "
+                "Choose a tensor next to it with --inputs or --outputs."
+            )
+        else:
+            node = Builder(main, device=node.device).Identity(find_value(main, old)).node
+        main.rename(node, "#renaming")  # so that two names can be swapped
+        moves.append((node, node_name(new)))
+    named_outside = {*item.preserved, *item.variable_support, *meta.variables}
+    for node, name in moves:
+        if other := main.nodes.get(name):
+            if name in named_outside:
+                raise UsageError(f"The name {name!r} is taken. Choose another in --rename.")
+            main.rename(other, f"{name}/inner")
+            moved[name] = other.name
+        main.rename(node, name)
+    for node in main:
+        if isinstance(groups := node.attrs.get("_class"), tuple):
+            main.set_attrs(node, _class=tuple(g[:5] + moved.get(g[5:], g[5:]) for g in groups))
+
+    def translate(name: str) -> str:
+        node, colon, port = name.partition(":")
+        return renamed.get(name) or moved.get(node, node) + colon + port
+
+    keys = {old.removesuffix(":0").replace(":", "_"): new for old, new in options.rename.items()}
+    meta.rename(translate, keys | dict(options.rename))
+    for key, entry in item.entries.items():
+        item.entries[key] = Entry(*(tuple(map(translate, names)) for names in entry))
+
+
+def _write_shapes(module: Module) -> None:
+    """Only in the main graph: a function's shapes may hold for one caller alone."""
+    analyse_graph(module.main)
+    for node in module.main:
+        if node.signature and any(value.shape is not None for value in node.outputs):
+            shapes = tuple(ShapeAttr.of(value.shape) for value in node.outputs)
+            module.main.set_attrs(node, _output_shapes=shapes)
+
+
+def _strip_defaults(graph: Graph) -> None:
+    for node in graph:
+        if node.signature is not None and node.signature is signature_of(node.op):
+            defaults = node.signature.defaults.items()
+            graph.set_attrs(
+                node, **{k: None for k, value in defaults if node.attrs.get(k) == value}
+            )

@@ -1,0 +1,201 @@
+"""A model loaded into TensorFlow the way TensorFlow Serving does it."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from graphwright.analysis import opsets
+from graphwright.errors import UsageError
+from graphwright.formats.checkpoint import Checkpoint
+from graphwright.formats.locate import Source
+from graphwright.formats.metagraph import node_name
+from graphwright.formats.model import Model
+from graphwright.ir import Array
+
+_TIMEOUT_MS = 300_000
+
+
+class CannotRun(Exception):
+    """TensorFlow refused to load or run a model. The message is its reason."""
+
+
+@cache
+def tensorflow() -> Any:
+    """The module `tensorflow.compat.v1`."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    try:
+        import tensorflow.compat.v1 as tf
+    except ImportError as error:
+        raise UsageError(
+            f"Running a model needs TensorFlow, which cannot be imported ({error}). "
+            "Install it with `pip install tensorflow`. Optimizing works without it."
+        ) from error
+    return tf
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """A model as it was read. Its graph reaches TensorFlow from the file, not through our IR."""
+
+    source: Source
+    model: Model
+    init_ops: Sequence[str] = ()
+    """What to run after loading, for a format that cannot say so itself."""
+
+
+class Session:
+    """Loads a model, restores it and runs its init ops. `optimizer` is TensorFlow's own."""
+
+    def __init__(
+        self, runnable: Runnable, optimizer: bool = False, ignore_hints: bool = False
+    ) -> None:
+        tf = tensorflow()
+        self._model = runnable.model
+        self._graph = tf.Graph()
+        config = tf.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=_TIMEOUT_MS)
+        if not optimizer:
+            config.graph_options.rewrite_options.disable_meta_optimizer = True
+            config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+        with _refusals(), self._graph.as_default():
+            tf.import_graph_def(_graph_def(runnable, ignore_hints), name="")
+            self._session = tf.Session(graph=self._graph, config=config)
+            self._restore()
+            self._initialize(runnable.init_ops)
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._session.close()
+
+    def run(self, fetches: Sequence[str], feeds: Mapping[str, Array]) -> list[Array | None]:
+        """The value of each fetch. An op, a handle or a variant is run and gives None."""
+        with _refusals():
+            elements = [self._fetchable(name) for name in fetches]
+            return list(map(_as_array, self._session.run(elements, dict(feeds))))
+
+    def read_variables(self, names: Iterable[str]) -> dict[str, Array]:
+        """The values of those of these variables that have one."""
+        tf, values = tensorflow(), {}
+        with _refusals(), self._graph.as_default():
+            reads = {op.name: _read(op) for op in self._variables(names)}
+            for name, read in reads.items():
+                with suppress(tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
+                    values[name] = np.array(_as_array(self._session.run(read)))
+        return values
+
+    def write_variables(self, values: Mapping[str, Array]) -> None:
+        tf = tensorflow()
+        with _refusals(), self._graph.as_default():
+            fed = {op: tf.placeholder(op.get_attr("dtype")) for op in self._variables(values)}
+            writes = [_write(op, value) for op, value in fed.items()]
+            self._session.run(writes, {value: values[op.name] for op, value in fed.items()})
+
+    def initialize_missing(self, names: Iterable[str]) -> dict[str, Array]:
+        """Run the initializers of those of these variables that loading gave no value."""
+        tf, described = tensorflow(), self._model.meta.variables
+        with _refusals(), self._graph.as_default():
+            tests = {op.name: _is_initialized(op) for op in self._variables(names)}
+            missing = [name for name, done in self._session.run(tests).items() if not done]
+            for name in missing:
+                initializer = described[name].support[:1] if name in described else ()
+                with suppress(tf.errors.OpError):  # a run that needs the variable will say so
+                    self._session.run(self._present(initializer or [f"{name}/Assign"]))
+        return self.read_variables(missing)
+
+    def _fetchable(self, name: str) -> Any:
+        tf, element = tensorflow(), self._graph.as_graph_element(name)
+        return element.op if ":" in name and element.dtype in (tf.resource, tf.variant) else element
+
+    def _present(self, names: Iterable[str]) -> list[str]:
+        return [name for name in map(node_name, names) if name in self._model.module.main.nodes]
+
+    def _variables(self, names: Iterable[str]) -> list[Any]:
+        ops = map(self._graph.get_operation_by_name, self._present(names))
+        return [op for op in ops if op.type in opsets.VARIABLE]
+
+    def _asset_paths(self) -> dict[str, str]:
+        folder, assets = self._model.folder, self._model.meta.assets
+        if folder is None:
+            return {}
+        return {
+            n: str(folder / "assets" / file) for n, file in assets.items() if self._present([n])
+        }
+
+    def _restore(self) -> None:
+        weights, saver = self._model.weights, self._model.meta.saver
+        if not isinstance(weights, Checkpoint):
+            return
+        if saver is not None and self._present([saver.restore]):
+            feeds = {saver.filename: str(weights.prefix), **self._asset_paths()}
+            self._session.run(saver.restore, feeds)
+        elif variables := self._variables(weights):
+            reader = tensorflow().train.NewCheckpointReader(str(weights.prefix))
+            self.write_variables({op.name: reader.get_tensor(op.name) for op in variables})
+
+    def _initialize(self, init_ops: Sequence[str]) -> None:
+        meta, assets = self._model.meta, self._asset_paths()
+        self._session.run(self._present([meta.init_op or ""]), assets)
+        for name in self._present([*meta.collection("table_initializer"), *init_ops]):
+            with suppress(tensorflow().errors.FailedPreconditionError):  # the init op filled it
+                self._session.run(name, assets)
+
+
+def _graph_def(runnable: Runnable, ignore_hints: bool) -> Any:
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    tf, data, kind = tensorflow(), bytes(runnable.source.data), runnable.source.kind
+    if kind == "GraphDef":
+        graph = tf.GraphDef.FromString(data)
+    elif kind == "MetaGraphDef":
+        graph = tf.MetaGraphDef.FromString(data).graph_def
+    else:
+        metas, tags = SavedModel.FromString(data).meta_graphs, runnable.model.meta.tags
+        graph = next(meta.graph_def for meta in metas if list(meta.meta_info_def.tags) == tags)
+    for node in graph.node:
+        node.device = ""
+        for hint in ("_output_shapes", "_class") if ignore_hints else ():
+            node.attr.pop(hint, None)
+    return graph
+
+
+def _read(variable: Any) -> Any:
+    if variable.type != "VarHandleOp":
+        return variable.outputs[0]
+    dtype = variable.get_attr("dtype")
+    return tensorflow().raw_ops.ReadVariableOp(resource=variable.outputs[0], dtype=dtype)
+
+
+def _write(variable: Any, value: Any) -> Any:
+    ops = tensorflow().raw_ops
+    if variable.type == "VarHandleOp":
+        return ops.AssignVariableOp(resource=variable.outputs[0], value=value)
+    return ops.Assign(ref=variable.outputs[0], value=value, validate_shape=False).op
+
+
+def _is_initialized(variable: Any) -> Any:
+    ops = tensorflow().raw_ops
+    if variable.type == "VarHandleOp":
+        return ops.VarIsInitializedOp(resource=variable.outputs[0])
+    return ops.IsVariableInitialized(ref=variable.outputs[0])
+
+
+def _as_array(value: Any) -> Array | None:
+    if value is None:
+        return None
+    return np.asarray(value, object if isinstance(value, bytes) else None)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (tensorflow().errors.OpError, ValueError, TypeError, KeyError, RuntimeError) as error:
+        # TensorFlow puts a Python traceback first, and the cause after it.
+        text = str(getattr(error.__context__ or error, "message", error))
+        raise CannotRun(" ".join(text.split())[:300]) from error
