@@ -1,7 +1,7 @@
 """What every pass is given."""
 
-import time
 from dataclasses import dataclass, field
+from time import monotonic
 
 from graphwright.ir import Module
 from graphwright.item.item import Item
@@ -16,7 +16,10 @@ class Context:
     options: Options
     rules: RuleSet
     log: Log
-    start: float = field(default_factory=time.monotonic)
+    start: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.start = monotonic()
 
     @property
     def module(self) -> Module:
@@ -25,7 +28,7 @@ class Context:
     def is_overdue(self) -> bool:
         """Whether the deadline has passed. Whoever asks must then stop, leaving a right model."""
         deadline = self.options.deadline
-        if deadline is None or time.monotonic() - self.start < deadline:
+        if deadline is None or monotonic() - self.start < deadline:
             return False
         self.log.note(f"The deadline of {deadline:g} s passed, so the model is partly optimized.")
         return True

@@ -12,7 +12,13 @@ from graphwright.analysis.effects import is_understood, possibly_dead
 from graphwright.ir import Function, Node
 from graphwright.passes.context import Context
 from graphwright.rewrite.bodies import fits
-from graphwright.rewrite.inlining import has_own_state, obstacle, replace_with_body
+from graphwright.rewrite.inlining import (
+    MAX_GROWTH_BYTES,
+    has_own_state,
+    obstacle,
+    replace_with_body,
+    weight,
+)
 from graphwright.rewrite.pruning import prune_library
 
 _KEEP_WHOLE = ("api_implements", "_implements", "_XlaMustCompile")
@@ -33,6 +39,8 @@ def inline(context: Context) -> None:
         is_custom = node.get("_gradient_op_type", "").startswith("Custom")
         if node.graph in differentiated and (is_custom or body.name in module.untouchable):
             return "it has a custom gradient"
+        if body.name in module.exported and weight(body) > MAX_GROWTH_BYTES:
+            return "it is large, and the object graph needs it anyway"
         return _marked_to_stay(node, body, context.options.ignore_noinline)
 
     def expands(node: Node, name: str) -> bool:

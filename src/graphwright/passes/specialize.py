@@ -7,7 +7,6 @@ from graphwright.analysis.calls import (
     callers,
     is_call,
     is_marked_for_xla,
-    private_bodies,
     reference_counts,
     scopes,
 )
@@ -24,13 +23,9 @@ from graphwright.rewrite.bodies import (
     set_callees,
     without,
 )
-from graphwright.rewrite.inlining import has_own_state
+from graphwright.rewrite.inlining import MAX_GROWTH_BYTES, has_own_state, weight
 from graphwright.rewrite.pruning import prune_library
 
-MAX_GROWTH_BYTES = 64_000
-"""How much larger the copies of one function may make a model."""
-
-_NODE_BYTES = 100
 _SPECIALIZED = "_specialized"
 """Marks a copy, which is never split again: the growth would compound."""
 
@@ -100,18 +95,10 @@ def _groups(body: Function, keys: dict[Node, _Key], body_stays: bool) -> dict[_K
     if not groups:
         return {}
     may_copy = not (body.attrs.get(_SPECIALIZED) or has_own_state(body))
-    spare_copies = MAX_GROWTH_BYTES // _weight(body) if may_copy else 0
+    spare_copies = MAX_GROWTH_BYTES // weight(body) if may_copy else 0
     if len(groups) + body_stays - 1 <= spare_copies:
         return groups
     return {reduce(_Key.common, groups): list(keys)} if body_stays <= spare_copies else {}
-
-
-def _weight(body: Function) -> int:
-    """About how many bytes a copy takes."""
-    tensors = [node.attrs.get("value") for node in body.find(["Const"])]
-    inner = [private for node in callers(body) for private in private_bodies(node)]
-    stored = sum(tensor.stored_bytes for tensor in tensors if isinstance(tensor, Tensor))
-    return _NODE_BYTES * len(body) + stored + sum(map(_weight, inner))
 
 
 def _specialize(body: Function, key: _Key, nodes: list[Node]) -> None:

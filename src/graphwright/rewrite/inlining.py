@@ -3,13 +3,18 @@
 from collections.abc import Iterable, Sequence
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import private_bodies
+from graphwright.analysis.calls import callers, private_bodies
 from graphwright.analysis.effects import own_effect
-from graphwright.ir import Effect, Function, Graph, Node, Value
+from graphwright.ir import Effect, Function, Graph, Node, Tensor, Value
 from graphwright.ir.graph import DONE, PARAM, RESULT
 from graphwright.ir.traversal import reachable
 from graphwright.ops import Builder
 from graphwright.rewrite.bodies import Copier
+
+MAX_GROWTH_BYTES = 64_000
+"""How much larger the copies of a function that stays may make a model."""
+
+_NODE_BYTES = 100
 
 
 def obstacle(body: Function, target: Graph) -> str | None:
@@ -38,6 +43,14 @@ def has_own_state(body: Function) -> bool:
         if any(map(has_own_state, private_bodies(node))):
             return True
     return False
+
+
+def weight(body: Function) -> int:
+    """About how many bytes a copy takes."""
+    tensors = [node.attrs.get("value") for node in body.find(["Const"])]
+    inner = [private for node in callers(body) for private in private_bodies(node)]
+    stored = sum(tensor.stored_bytes for tensor in tensors if isinstance(tensor, Tensor))
+    return _NODE_BYTES * len(body) + stored + sum(map(weight, inner))
 
 
 def splice(
