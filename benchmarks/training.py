@@ -1,4 +1,4 @@
-"""Train corpus models before and after optimizing, and compare them at every step.
+"""Train corpus models before and after optimizing, and compare their outputs and variables.
 
     python benchmarks/training.py CASE_FOLDER ... [--math exact]
 
@@ -24,7 +24,7 @@ import graphwright
 
 STEPS = 20
 TOLERANCE = 1e-3
-"""Of the largest magnitude that an output reaches."""
+"""Of the largest magnitude that an output or a variable reaches."""
 
 
 def new_session():
@@ -91,6 +91,17 @@ def train(prefix, feeds, watched, train_ops):
     return [np.array(series, np.float64) for series in zip(*history)]
 
 
+def trained_variables(scratch):
+    """For each model, the first and last value of each variable that the optimized one has."""
+    start, *ends = (
+        tf.train.load_checkpoint(str(scratch / name))
+        for name in ("before", "before-trained", "after-trained")
+    )
+    keys = sorted(ends[1].get_variable_to_shape_map())
+    for end in ends:
+        yield [np.float64([start.get_tensor(key), end.get_tensor(key)]) for key in keys]
+
+
 def measure(folder, case, math, scratch):
     meta, checkpoint, feeds, watched = read_case(folder, case)
     write_start(meta, checkpoint, scratch / "before")
@@ -106,6 +117,8 @@ def measure(folder, case, math, scratch):
     before, after = (
         train(scratch / name, feeds, watched, case["train_ops"]) for name in ("before", "after")
     )
+    for series, trained in zip((before, after), trained_variables(scratch)):
+        series += trained
     scales = [np.abs(series).max() or 1 for series in before]
     moved = max(np.abs(old[-1] - old[0]).max() / scale for old, scale in zip(before, scales))
     error = np.max([np.abs(new - old).max() / s for old, new, s in zip(before, after, scales)])
@@ -118,7 +131,7 @@ def main():
     parser.add_argument("--math", default="safe")
     given = parser.parse_args()
     tf.logging.set_verbosity(tf.logging.ERROR)
-    print("| Model | Nodes | Optimized | Training moves outputs by | Largest difference |")
+    print("| Model | Nodes | Optimized | Training moves them by | Largest difference |")
     print("|---|--:|--:|--:|--:|")
     failed = False
     for folder in given.folders:

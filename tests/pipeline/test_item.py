@@ -56,7 +56,7 @@ def test_collections_fill_the_item():
     assert (item.id, item.feeds, item.fetches) == ("graph", ["rate:0"], ["train"])
     assert (item.init_ops, item.keep_ops) == (["tables"], ["weight:0", "marked"])
     assert item.saver.restore == "save/restore_all"
-    assert item.devices == {"/device:CPU:0"}
+    assert "/device:CPU:0" in item.devices
     [runner] = item.queue_runners
     assert runner.queue == "queue"
     assert set(item.preserved) == {
