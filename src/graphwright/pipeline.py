@@ -18,6 +18,7 @@ from graphwright.passes.context import Context
 from graphwright.passes.custom import chosen_extensions
 from graphwright.passes.dead_branches import dead_branches
 from graphwright.passes.finish import begin, finish
+from graphwright.passes.flat_rows import flat_rows
 from graphwright.passes.freeze import freeze
 from graphwright.passes.gradients import gradients
 from graphwright.passes.inline import inline
@@ -79,6 +80,7 @@ PASSES = (
     Pass(lists),
     Pass(stacks, late=True),  # many stacks hold shapes, and need no list once those are known
     Pass(parallel_layers, late=True),  # scales go into the weights first
+    Pass(flat_rows, late=True),
     Pass(merge_functions, last=True),
 )
 

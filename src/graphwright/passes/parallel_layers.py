@@ -14,15 +14,18 @@ from graphwright.ir.shapes import product, static_sizes
 from graphwright.ops import Builder
 from graphwright.ops.shape_math import constant_ints
 from graphwright.passes.context import Context
+from graphwright.rewrite.component import is_movable
 from graphwright.rewrite.cse import essential_attrs
 from graphwright.rewrite.folding import MAX_GROWTH_BYTES
-from graphwright.rewrite.layers import (
+from graphwright.rules.layers import (
     ACTIVATIONS,
     BATCH_MATMULS,
     Layer,
     is_channels_first,
-    is_movable,
 )
+from graphwright.rules.views import PLAIN_VIEWS
+
+_REARRANGING = ("Transpose", *PLAIN_VIEWS.split())
 
 
 def parallel_layers(context: Context) -> None:
@@ -139,7 +142,7 @@ def _join(group: list[Layer], weights: Value) -> None:
 
 def _equal_tails(ends: list[Value]) -> list[Node]:
     """The next node of each branch, if they all do the same."""
-    tails = [node for end in ends if (node := _next(end, [*ACTIVATIONS, "Reshape", "Transpose"]))]
+    tails = [node for end in ends if (node := _next(end, [*ACTIVATIONS, *_REARRANGING]))]
     forms = {(_form(node), *(value.const for value in node.inputs[1:])) for node in tails}
     return tails if len(tails) == len(ends) and len(forms) == 1 else []
 

@@ -13,15 +13,17 @@ import numpy as np
 from graphwright.analysis.calls import scopes
 from graphwright.analysis.inference import analyse
 from graphwright.ir import Graph, Node, Shape, Tensor, Value
-from graphwright.ir.traversal import reachable, topological
+from graphwright.ir.traversal import topological
 from graphwright.ops import Builder, has_cpu_kernel, lookup
-from graphwright.ops.shape_math import constant_ints
 from graphwright.passes.context import Context
-from graphwright.rewrite.layers import is_channels_first, is_movable, own_weights
+from graphwright.rewrite.component import Component, is_movable, remove_unused
+from graphwright.rules.layers import is_channels_first, own_weights
+from graphwright.rules.permutations import order_of
+from graphwright.rules.values import REDUCTIONS, axes_of, is_elementwise
 
 Order: TypeAlias = tuple[int, ...]
 
-_REDUCTIONS = ("Sum", "Mean", "Prod", "Max", "Min", "All", "Any")
+_REDUCTIONS = REDUCTIONS.split()
 _PADS = ("Pad", "PadV2", "MirrorPad")
 _AXIS_SLOT = {"ConcatV2": -1, "Split": 0, "SplitV": 2, **dict.fromkeys(_REDUCTIONS, 1)}
 
@@ -46,8 +48,8 @@ def transposes(context: Context) -> None:
 
 
 def _order_of(node: Node) -> Order | None:
-    order = constant_ints(node.inputs[1]) if node.op == "Transpose" and is_movable(node) else None
-    return tuple(order) if order and sorted(order) == list(range(len(order))) else None
+    order = order_of(node) if node.op == "Transpose" and is_movable(node) else None
+    return tuple(order) if order else None
 
 
 def _then(first: Order, second: Order) -> Order:
@@ -68,29 +70,18 @@ def _cost(shape: Shape, order: Order) -> int:
     return _COST_OF_A_NODE + math.prod(sizes)
 
 
-class _Region:
+class _Region(Component):
     """Connected nodes whose values are `order` applied to values that could be computed instead."""
 
     def __init__(self, start: Node, order: Order, exact: bool) -> None:
         self.order, self.exact = order, exact
         self.inverse = tuple(np.argsort(order).tolist())
-        self._verdicts: dict[Node, bool] = {}
-        self.members = reachable([start], self._neighbours) if self._admits(start) else {}
-        operands = [value for node in self.members for value in self._operands(node)]
-        self.entries = [
-            value for value in dict.fromkeys(operands) if value.node not in self.members
-        ]
-        self.exits = [
-            value
-            for node in self.members
-            for value in self._results(node)
-            if self._outside_users(value)
-        ]
+        super().__init__(start)
 
     # What belongs to it
 
     def _data_slots(self, node: Node) -> Sequence[int]:
-        if lookup(node.op).elementwise or node.op in ("AddN", "ClipByValue"):
+        if is_elementwise(node) or node.op in ("AddN", "ClipByValue"):
             return range(len(node.inputs))
         if node.op == "ConcatV2":
             return range(len(node.inputs) - 1)
@@ -98,29 +89,23 @@ class _Region:
             return [1 if node.op == "Split" else 0]
         return []
 
-    def _operands(self, node: Node) -> list[Value]:
+    def operands(self, node: Node) -> list[Value]:
         """The inputs that must be transposed when the graph runs."""
         values = [node.inputs[slot] for slot in self._data_slots(node)]
         return [v for v in values if v.rank != 0 and own_weights(v, node) is None]
 
-    def _results(self, node: Node) -> list[Value]:
+    def results(self, node: Node) -> list[Value]:
         return [] if node.op in _REDUCTIONS and not node["keep_dims"] else node.outputs
 
     def _axes(self, node: Node) -> list[int] | None:
-        rank, axes = len(self.order), constant_ints(node.inputs[_AXIS_SLOT[node.op]])
-        return axes if axes and all(-rank <= axis < rank for axis in axes) else None
+        return axes_of(node.inputs[_AXIS_SLOT[node.op]], len(self.order)) or None
 
-    def _admits(self, node: Node) -> bool:
-        if node not in self._verdicts:
-            self._verdicts[node] = self._works_in_any_order(node)
-        return self._verdicts[node]
-
-    def _works_in_any_order(self, node: Node) -> bool:
+    def fits(self, node: Node) -> bool:
         rank = len(self.order)
-        if not is_movable(node) or not (slots := self._data_slots(node)) or not node.has_uses:
+        if not (slots := self._data_slots(node)):
             return False
-        tensors = self._operands(node) + self._results(node)
-        if any(value.rank != rank for value in tensors) or not self._operands(node):
+        tensors = self.operands(node) + self.results(node)
+        if any(value.rank != rank for value in tensors) or not self.operands(node):
             return False
         if not all(has_cpu_kernel("Transpose", {"T": value.dtype}) for value in tensors):
             return False
@@ -136,20 +121,7 @@ class _Region:
         if (axes := self._axes(node)) is None:
             return False
         gone = [self.order[axis] for axis in axes]
-        return bool(self._results(node)) or _is_identity([a for a in self.order if a not in gone])
-
-    def _neighbours(self, node: Node) -> list[Node]:
-        makers = [value.node for value in self._operands(node)]
-        users = [
-            user
-            for value in self._results(node)
-            for user, slot in value.uses
-            if slot in self._data_slots(user)
-        ]
-        return [other for other in makers + users if self._admits(other)]
-
-    def _outside_users(self, value: Value) -> list[Node]:
-        return [user for user in value.users if user not in self.members]
+        return bool(self.results(node)) or _is_identity([a for a in self.order if a not in gone])
 
     # What it costs
 
@@ -166,10 +138,10 @@ class _Region:
             if source.node in self.members:
                 return False
             gain -= _cost(source.shape, order)
-            if (old := _order_of(entry.node)) and not self._outside_users(entry):
+            if (old := _order_of(entry.node)) and not self.outside_users(entry):
                 gain += _cost(source.shape, old)
         for value in self.exits:
-            orders = [self._exit_order(user) for user in self._outside_users(value)]
+            orders = [self._exit_order(user) for user in self.outside_users(value)]
             moved = value.shape and tuple(value.shape[axis] for axis in self.inverse)
             for wanted in filter(None, orders):
                 gain += _cost(value.shape, wanted) - _cost(moved, _then(self.order, wanted))
@@ -189,12 +161,12 @@ class _Region:
             moved[entry] = _transposed(b, entry.node, *self._source(entry))
         for node in (members := topological(list(self.members))):
             outputs = self._rebuilt(b, node, moved)
-            if self._results(node):
+            if self.results(node):
                 moved.update(zip(node.outputs, outputs))
             else:
                 replacements.append((node.output, outputs[0]))
         for value in self.exits:
-            for user in self._outside_users(value):
+            for user in self.outside_users(value):
                 if order := self._exit_order(user):
                     new = _transposed(b, user, moved[value], _then(self.order, order))
                     replacements.append((user.output, new))
@@ -204,7 +176,7 @@ class _Region:
         for old, new in replacements:
             graph.replace_uses(old, new)
         makers = [entry.node for entry in self.entries]
-        _remove_unused([*makers, *members, *(old.node for old, _ in replacements), *b.built])
+        remove_unused([*makers, *members, *(old.node for old, _ in replacements), *b.built])
 
     def _rebuilt(self, b: Builder, node: Node, moved: dict[Value, Value]) -> list[Value]:
         inputs: list[Any] = [*node.inputs]
@@ -232,10 +204,3 @@ class _Region:
 def _transposed(b: Builder, place: Node, value: Value, order: Order) -> Value:
     b.scope, b.device = place.name, place.device
     return value if _is_identity(order) else b.Transpose(value, list(order))
-
-
-def _remove_unused(nodes: list[Node]) -> None:
-    """At once, so that the next region's costs count only real users."""
-    for node in reversed(topological(list(dict.fromkeys(nodes)))):
-        if is_movable(node) and not node.has_uses:
-            node.graph.remove(node)

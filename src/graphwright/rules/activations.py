@@ -7,7 +7,12 @@ import numpy as np
 from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.tensor import compact, single_value
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
-from graphwright.rewrite.layers import made_by, scalar_of, solely_made_by
+from graphwright.rules.layers import scalar_of
+from graphwright.rules.values import (
+    fits_into,
+    made_by,
+    solely_made_by,
+)
 
 x, y, low, high, slope, inner, mask = captures("x y low high slope inner mask")
 _add = any_of("Add AddV2")
@@ -22,12 +27,8 @@ _MODERATE = 2.0**10
 
 def _keeps_shape(node: Node, x: Value, *others: Value) -> bool:
     """Whether the constants of an elementwise formula leave the shape of a float x as it is."""
-    if not x.dtype.is_float:
-        return False
-    operands = [value for value in (*node.inputs, *others) if value.const is not None]
-    if x.shape is None:
-        return all(value.rank == 0 for value in operands)
-    return x.shape == node.output.shape
+    constants = [value for value in (*node.inputs, *others) if value.const is not None]
+    return x.dtype.is_float and all(fits_into(value, x) for value in constants)
 
 
 @rule(op.Maximum(x, _zero), math="safe", changes_gradient=True)
@@ -163,7 +164,7 @@ def _multiple_of(value: Value, factors: list[Value]) -> float | None:
 
 
 def _one_plus(value: Value, function: str) -> Node | None:
-    total = solely_made_by(value, ["Add", "AddV2"])
+    total = solely_made_by(value, "Add AddV2")
     for one, other in (total.inputs, total.inputs[::-1]) if total else ():
         if scalar_of(one) == 1:
             return solely_made_by(other, [function])
@@ -184,7 +185,7 @@ def _gated(node: Node) -> list[tuple[float, Value, Value]]:
 def regroup_gelu(b: RuleBuilder, node: Node) -> Value | None:
     """GELU scales once before its error function and once after, so that layers can take both."""
     for coefficient, x, gate in _gated(node):
-        erf = solely_made_by(gate, ["Erfc"]) or _one_plus(gate, "Erf")
+        erf = solely_made_by(gate, "Erfc") or _one_plus(gate, "Erf")
         rate = _multiple_of(erf.inputs[0], [x]) if erf else None
         if erf and rate and rate != 1 and coefficient != 1:
             scaled = b.Mul(x, rate)
@@ -203,7 +204,7 @@ def shorten_tanh_gelu(b: RuleBuilder, node: Node) -> Value | None:
         if coefficient != 0.5 or scaling is None:
             continue
         rate, factors = _monomial(scaling)
-        total = solely_made_by(factors[0], ["Add", "AddV2"]) if len(factors) == 1 else None
+        total = solely_made_by(factors[0], "Add AddV2") if len(factors) == 1 else None
         for linear, cubic in (total.inputs, total.inputs[::-1]) if total else ():
             bend = _multiple_of(cubic, [x] * 3)
             if linear is x and bend and bend > 0 and 1 / _MODERATE < rate < _MODERATE:
@@ -234,7 +235,7 @@ def drop_idle_dropout(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value |
         return None
     if x.shape is not None:
         return x if x.shape == node.output.shape else None
-    sizes = made_by(y.node.inputs[0], ["Shape"])
+    sizes = made_by(y.node.inputs[0], "Shape")
     return x if sizes and sizes.inputs[0] is x and _adds_only_scalars(node, x, y) else None
 
 

@@ -10,20 +10,16 @@ from graphwright.ir.shapes import is_static, static_sizes
 from graphwright.ops.shape_math import constant_int, constant_ints
 from graphwright.ops.strided import strided_steps
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule
-from graphwright.rewrite.layers import (
-    CONVOLUTIONS,
-    Layer,
-    behind_views,
-    is_channels_first,
+from graphwright.rules.layers import CONVOLUTIONS, Layer, behind_views, is_channels_first, replay
+from graphwright.rules.values import (
+    is_converted,
     made_by,
-    replay,
-    reshaped,
     solely_made_by,
 )
+from graphwright.rules.views import view_as
 
 x, block, crops = captures("x block crops")
 
-_TAKE_EXPLICIT_PADDING = ("portable", "cpu", "xla")
 _DEEPEST_PADDING_FORMULA = 8
 _UNKNOWN_SPACING = 128
 """Bits between the stand-ins for two unknown numbers: more than any sum of int64s takes."""
@@ -59,7 +55,7 @@ def _padding_attrs(
         return None
     if np.array_equal(margins, _same_padding(layer, x, dilations)):  # type: ignore[arg-type]
         return {"padding": "SAME"}
-    if layer.node.op == "Conv3D" or b.options.target not in _TAKE_EXPLICIT_PADDING:
+    if layer.node.op == "Conv3D" or is_converted(b):
         return None
     return {"padding": "EXPLICIT", "explicit_paddings": margins.ravel().tolist()}
 
@@ -86,7 +82,7 @@ def _margins_in_view(margins: Array, padded: Value, viewed: Value) -> Array | No
 def pad_into_convolution(b: RuleBuilder, node: Node) -> Value | None:
     """Zeros around the input of a convolution become its own padding, SAME if that is the same."""
     source, views = behind_views(node.inputs[0])
-    pad = made_by(source, ["Pad", "PadV2"])
+    pad = made_by(source, "Pad PadV2")
     if pad is None or node["padding"] != "VALID" or (layer := Layer.of(node)) is None:
         return None
     x, widths, *fill = pad.inputs
@@ -106,7 +102,9 @@ def pad_into_convolution(b: RuleBuilder, node: Node) -> Value | None:
         sizes = list(layer.x.shape)
         for old, new in zip(_long_axes(source.shape), _long_axes(sizes)):
             sizes[new] = x.shape[old]
-        x = reshaped(b, x, sizes)
+        if (unpadded := view_as(b, x, sizes)) is None:
+            return None
+        x = unpadded
     attrs = _padding_attrs(b, layer, x, margins, node["dilations"])
     return None if attrs is None else layer.rebuild(b, x, layer.weights, **attrs)
 
@@ -130,7 +128,7 @@ class _Formulas:
     def _of(self, value: Value, depth: int) -> Array:
         if value.const is not None:
             return value.const.array.astype(object)
-        node = made_by(value, ["Add", "AddV2", "Sub", "Pack", "StridedSlice", "Reshape"])
+        node = made_by(value, "Add AddV2 Sub Pack StridedSlice Reshape")
         if node is None or not depth or not all(is_static(v.shape) for v in node.inputs):
             return self._unknown(value)
         if node.op in ("StridedSlice", "Reshape"):
@@ -166,14 +164,14 @@ def _is_one_dimensional(expand: Node, squeeze: Node) -> bool:
 @rule(op.BatchToSpaceND(x, const(block), crops), math="safe", changes_gradient=True)
 def dilate_convolution(b: RuleBuilder, x: Value, block: Array, crops: Value) -> Value | None:
     """SpaceToBatchND, Conv2D and BatchToSpaceND are one dilated convolution."""
-    squeeze = solely_made_by(x, ["Squeeze"])
-    layer = Layer.of(solely_made_by(squeeze.inputs[0] if squeeze else x, ["Conv2D"]))
+    squeeze = solely_made_by(x, "Squeeze")
+    layer = Layer.of(solely_made_by(squeeze.inputs[0] if squeeze else x, "Conv2D"))
     if layer is None or is_channels_first(conv := layer.node) or conv["padding"] != "VALID":
         return None
-    expand = made_by(layer.x, ["ExpandDims"]) if squeeze else None
+    expand = made_by(layer.x, "ExpandDims") if squeeze else None
     if squeeze and not (expand and _is_one_dimensional(expand, squeeze) and layer.sizes[0] == 1):
         return None
-    batched = made_by(expand.inputs[0] if expand else layer.x, ["SpaceToBatchND"])
+    batched = made_by(expand.inputs[0] if expand else layer.x, "SpaceToBatchND")
     if batched is None or {*conv["strides"], *conv["dilations"]} != {1}:
         return None
     source, rates, paddings = batched.inputs

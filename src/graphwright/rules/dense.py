@@ -7,7 +7,11 @@ from graphwright.ir import Node, Value
 from graphwright.ir.shapes import product
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
-from graphwright.rewrite.layers import BATCH_MATMULS, Layer, own_weights, reshaped, solely_made_by
+from graphwright.rules.layers import BATCH_MATMULS, Layer, own_weights
+from graphwright.rules.values import (
+    solely_made_by,
+)
+from graphwright.rules.views import view_as
 
 x, y = captures("x y")
 _batch_matmul = any_of(" ".join(BATCH_MATMULS))
@@ -59,7 +63,7 @@ def einsum_with_weights(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value
     flat = x if x.rank == 2 else b.Reshape(x, [-1, len(matrix)])
     if len(rows) == len(columns) == 1:
         return b.MatMul(flat, matrix)
-    return reshaped(b, b.MatMul(flat, matrix), node.output.shape)
+    return view_as(b, b.MatMul(flat, matrix), node.output.shape)
 
 
 @rule(op.Einsum(x, y), math="safe")
@@ -98,18 +102,18 @@ def flatten_batch_matmul(b: RuleBuilder, node: Node, x: Value, y: Value) -> Valu
     is_slow = product(batch) != 1 and (
         not isinstance(rows, int) or rows < _ROWS_THAT_FILL_A_PRODUCT
     )
-    is_reshaped = solely_made_by(x, ["Reshape"]) or {u.op for u in node.output.users} == {"Reshape"}
+    is_reshaped = solely_made_by(x, "Reshape") or {u.op for u in node.output.users} == {"Reshape"}
     if not (is_slow or is_reshaped):
         return None
     flat = b.MatMul(b.Reshape(x, [-1, depth]), y, transpose_b=node["adj_y"])
-    return reshaped(b, flat, node.output.shape)
+    return view_as(b, flat, node.output.shape)
 
 
 @rule(_batch_matmul(x, y), math="safe")
 def keep_rows_whole(b: RuleBuilder, node: Node) -> Value | None:
     """A Transpose before a BatchMatMul leaves the last axis in place, and so copies whole rows."""
     for slot, flag in enumerate(("adj_x", "adj_y")):
-        moved = solely_made_by(node.inputs[slot], ["Transpose"])
+        moved = solely_made_by(node.inputs[slot], "Transpose")
         order = constant_ints(moved.inputs[1]) if moved and moved.output.dtype.is_float else None
         if moved and order and len(order) > 2 and order[-2] == len(order) - 1 != order[-1] + 1:
             inputs = node.inputs[:]

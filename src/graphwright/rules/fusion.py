@@ -4,7 +4,7 @@ from typing import Any
 
 from graphwright.ir import Node, Value, dtypes
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
-from graphwright.rewrite.layers import ACTIVATIONS, Layer, is_channels_first
+from graphwright.rules.layers import ACTIVATIONS, Layer, is_channels_first
 
 bias, inner = captures("bias inner")
 

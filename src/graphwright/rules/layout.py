@@ -5,7 +5,7 @@ from typing import Any
 from graphwright.ir import Node, Value
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, rule
-from graphwright.rewrite.layers import BATCH_NORMS, CONVOLUTIONS, is_channels_first
+from graphwright.rules.layers import BATCH_NORMS, CONVOLUTIONS, is_channels_first
 
 _RUN_EITHER_WAY = ("BiasAdd", *BATCH_NORMS)
 _OTHERS = "Conv2DBackpropInput MaxPool AvgPool MaxPool3D AvgPool3D DepthToSpace SpaceToDepth"

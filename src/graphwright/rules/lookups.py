@@ -7,13 +7,17 @@ import numpy as np
 
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import is_static, product
-from graphwright.ops import lookup
 from graphwright.ops.shape_math import constant_int
 from graphwright.ops.strided import Kind, strided_steps
 from graphwright.rewrite import RuleBuilder, any_of, rule
 from graphwright.rewrite.folding import MAX_GROWTH_BYTES
-from graphwright.rewrite.layers import behind_views, reshaped, solely_made_by
 from graphwright.rewrite.pattern import is_transparent
+from graphwright.rules.layers import behind_views
+from graphwright.rules.values import (
+    is_elementwise,
+    solely_made_by,
+)
+from graphwright.rules.views import view_as
 
 _DEEPEST_INDEX_FORMULA = 6
 _NEVER_BROADCAST = ("Select", "ClipByValue")
@@ -35,7 +39,7 @@ class _Lookup(NamedTuple):
 def _lookup_behind(piece: Value) -> _Lookup | None:
     """The Gather of one row for each example that a piece is, in whatever shape."""
     source, views = behind_views(piece)
-    gather = solely_made_by(source, ["Gather", "GatherV2"])
+    gather = solely_made_by(source, "Gather GatherV2")
     if gather is None or gather.get("batch_dims") or not piece.shape:
         return None
     table, index, *axis = gather.inputs
@@ -108,7 +112,7 @@ class _Columns:
 
     def _computed(self, values: tuple[Value, ...], depth: int) -> Value | None:
         first, nodes = values[0].node, [value.node for value in values]
-        if not (lookup(first.op).elementwise or first.op in _NEVER_BROADCAST):
+        if not (is_elementwise(first) or first.op in _NEVER_BROADCAST):
             return None
         if not all(is_transparent(n) and (n.op, n.attrs) == (first.op, first.attrs) for n in nodes):
             return None
@@ -165,7 +169,7 @@ def _merge(b: RuleBuilder, pieces: list[Value], shape: list[Any], saved: int) ->
     joined = _one_table(b, lookups, columns.of(tuple(found.ids for found in lookups)))
     if joined is None:
         return None
-    result = reshaped(b, b.GatherV2(*joined, 0), shape)
+    result = view_as(b, b.GatherV2(*joined, 0), shape)
     gone = {node for found in lookups for node in found.nodes}
     for node in reversed(columns.replaced):
         if node not in node.graph.pinned and gone.issuperset(node.successors()):

@@ -5,7 +5,10 @@ import numpy as np
 from graphwright.ir import Node, Value
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
-from graphwright.rewrite.layers import made_by, scalar_of
+from graphwright.rules.layers import scalar_of
+from graphwright.rules.values import (
+    made_by,
+)
 
 x, axes, mean, centred, squares, residue, scale, offset = captures(
     "x axes mean centred squares residue scale offset"
@@ -21,7 +24,7 @@ def _same_reduction(*means: Node) -> bool:
 
 
 def _is_mean_square(value: Value) -> bool:
-    average = made_by(value, ["Mean"])
+    average = made_by(value, "Mean")
     return bool(average and value.dtype.is_float and made_by(average.inputs[0], _SQUARES))
 
 
@@ -47,16 +50,16 @@ def drop_variance_floor(b: RuleBuilder, node: Node, x: Value) -> Value | None:
 
 def _is_inverse_deviation(value: Value, x: Value, mean: Value) -> bool:
     """Whether it is rsqrt(variance + epsilon), perhaps times a constant: finite if x is."""
-    if scaling := made_by(value, ["Mul"]):
+    if scaling := made_by(value, "Mul"):
         value, gamma = scaling.inputs if scaling.inputs[1].const else scaling.inputs[::-1]
         if gamma.const is None or not np.isfinite(gamma.const.array).all():
             return False
-    root = made_by(value, ["Rsqrt"])
-    total = made_by(root.inputs[0], ["Add", "AddV2"]) if root else None
+    root = made_by(value, "Rsqrt")
+    total = made_by(root.inputs[0], "Add AddV2") if root else None
     for variance, epsilon in (total.inputs, total.inputs[::-1]) if total else ():
         if (scalar_of(epsilon) or 0) > 0 and _is_mean_square(variance):
             squares = variance.node.inputs[0].node
-            difference = made_by(squares.inputs[0], ["Sub"]) if squares.op == "Square" else squares
+            difference = made_by(squares.inputs[0], "Sub") if squares.op == "Square" else squares
             return difference is not None and {*difference.inputs} == {x, mean}
     return False
 

@@ -1,5 +1,6 @@
 """Questions about values that several families of rules ask."""
 
+from collections.abc import Collection
 from itertools import islice
 
 from graphwright.analysis.inference import SMALL_BYTES
@@ -29,10 +30,17 @@ def either_way(ops: str, first: Pattern, second: Pattern) -> tuple[OpPattern, Op
     return any_of(ops)(first, second), any_of(ops)(second, first)
 
 
-def made_by(value: Value, ops: str) -> Node | None:
+def made_by(value: Value, ops: str | Collection[str]) -> Node | None:
     """The node behind a value, if it is one of these ops and a rule may look through it."""
     node = value.node
-    return node if node.op in ops.split() and is_transparent(node) else None
+    names = ops.split() if isinstance(ops, str) else ops
+    return node if node.op in names and is_transparent(node) else None
+
+
+def solely_made_by(value: Value, ops: str | Collection[str]) -> Node | None:
+    """Like `made_by`, for a node that goes away with the one use of its first output."""
+    node = made_by(value, ops)
+    return node if node and not value.index and is_sole(value) else None
 
 
 def is_sole(value: Value) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphwright.ir import Array, Node, Value
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
-from graphwright.rewrite.layers import (
+from graphwright.rules.layers import (
     ACTIVATIONS,
     AFFINE,
     BATCH_NORMS,
@@ -21,10 +21,12 @@ from graphwright.rewrite.layers import (
     affine_of,
     behind_views,
     is_channels_first,
-    made_by,
     per_channel,
     replay,
     scalar_of,
+)
+from graphwright.rules.values import (
+    made_by,
     solely_made_by,
 )
 
@@ -48,7 +50,7 @@ class _Output(NamedTuple):
 
 def _output_behind(value: Value) -> _Output | None:
     value, moves = behind_views(value)
-    if (unbatch := solely_made_by(value, ["BatchToSpaceND"])) and _keeps_channels(unbatch):
+    if (unbatch := solely_made_by(value, "BatchToSpaceND")) and _keeps_channels(unbatch):
         value, moves = unbatch.inputs[0], [unbatch, *moves]
     if bias := solely_made_by(value, BIAS_ADDS):
         value = bias.inputs[0]
@@ -154,10 +156,10 @@ def fold_gate_scale(b: RuleBuilder, node: Node) -> Value | None:
     if (layer := Layer.of(node)) is None:
         return None
     source, views = behind_views(layer.x)
-    if (gated := solely_made_by(source, ["Mul"])) is None:
+    if (gated := solely_made_by(source, "Mul")) is None:
         return None
     for plain, scaled in (gated.inputs, gated.inputs[::-1]):
-        gate = solely_made_by(scaled, ["Mul"])
+        gate = solely_made_by(scaled, "Mul")
         for value, factor in (gate.inputs, gate.inputs[::-1]) if gate else ():
             number = scalar_of(factor)
             if number is not None and 1 / 16 <= abs(number) <= 16:

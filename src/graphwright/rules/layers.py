@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphwright.ir import Array, Node, Size, Value, dtypes
+from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.shapes import is_static, static_sizes
 from graphwright.ir.tensor import compact
-from graphwright.ops import Builder, CannotBuild
+from graphwright.ops import Builder
 from graphwright.rewrite.folding import MAX_GROWTH_BYTES, dies_with
-from graphwright.rewrite.pattern import is_transparent
+from graphwright.rules.values import solely_made_by
+from graphwright.rules.views import PLAIN_VIEWS
 
 CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 BATCH_MATMULS = ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
@@ -22,7 +23,6 @@ LAYERS = (*CONVOLUTIONS, "Conv2DBackpropInput", "MatMul", *BATCH_MATMULS)
 BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 BIAS_ADDS = ("BiasAdd", "BiasAddV1")
 ACTIVATIONS = ("Relu", "Relu6", "Elu", "LeakyRelu", "Tanh", "Sigmoid")
-VIEWS = ("Reshape", "Squeeze", "ExpandDims")
 _ARITHMETIC = ("Add", "AddV2", "Sub", "Mul", "RealDiv")
 AFFINE = (*_ARITHMETIC, *BIAS_ADDS, *BATCH_NORMS, "BatchNormWithGlobalNormalization")
 
@@ -33,30 +33,10 @@ _EPSILON_BELOW = 2e-3
 """A smaller number that is added to a whole tensor guards a logarithm or a division."""
 
 
-def made_by(value: Value, ops: Collection[str]) -> Node | None:
-    """The node behind a value, if it is one of these ops and a rule may look through it."""
-    node = value.node
-    return node if node.op in ops and not value.index and is_transparent(node) else None
-
-
-def solely_made_by(value: Value, ops: Collection[str]) -> Node | None:
-    """Like `made_by`, for a node that has one use."""
-    node = made_by(value, ops)
-    if node is None or node in node.graph.pinned:
-        return None
-    return node if sum(len(output.uses) for output in node.outputs) == 1 else None
-
-
-def is_movable(node: Node) -> bool:
-    """Whether a pass may replace a node without a thought for names or for control edges."""
-    is_ordered = node.controls or node.followers
-    return is_transparent(node) and not is_ordered and node not in node.graph.pinned
-
-
 def behind_views(value: Value) -> tuple[Value, list[Node]]:
     """What a value is a reshaping of, and the nodes that reshape it, first to last."""
     views: list[Node] = []
-    while len(views) < _MOST_VIEWS and (view := solely_made_by(value, VIEWS)):
+    while len(views) < _MOST_VIEWS and (view := solely_made_by(value, PLAIN_VIEWS)):
         views.insert(0, view)
         value = view.inputs[0]
     return value, views
@@ -67,16 +47,6 @@ def replay(b: Builder, nodes: Sequence[Node], value: Value) -> Value:
     for node in nodes:
         value = b.like(node, value, *node.inputs[1:])
     return value
-
-
-def reshaped(b: Builder, value: Value, shape: Sequence[Size]) -> Value:
-    """Reshape with a constant, which can leave one size open."""
-    if value.shape == tuple(shape):
-        return value
-    sizes = static_sizes(shape) or ()
-    if sizes.count(-1) > 1 or 0 in sizes:
-        raise CannotBuild("Reshape")
-    return b.Reshape(value, list(sizes))
 
 
 def is_channels_first(node: Node) -> bool:
