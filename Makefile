@@ -1,0 +1,35 @@
+# Each target sets up the virtual environment that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+DEMO_VENV ?= .venv-demo
+PYTEST_FLAGS ?= -n 2
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint install clean
+
+demo: $(DEMO_VENV)/installed  ## Optimize the example model, with no TensorFlow installed.
+	$(DEMO_VENV)/bin/graphwright optimize examples/shapes -o build/shapes --force
+
+test: install
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/installed
+
+clean:
+	rm -rf $(VENV) $(DEMO_VENV) build
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	touch $@
+
+$(DEMO_VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(DEMO_VENV)
+	$(DEMO_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
