@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Everything else may change in any release.
 """
 
-from graphwright.api import Result, check, optimize
+from graphwright.api import check, inspect, optimize
 from graphwright.errors import (
     GraphwrightError,
     LimitError,
@@ -13,12 +13,15 @@ from graphwright.errors import (
     PassError,
     UsageError,
 )
+from graphwright.inspection.findings import Inspection
+from graphwright.report.result import Result
 from graphwright.runtime.verdict import Check, CheckError, OutputCheck
 
 __all__ = [
     "Check",
     "CheckError",
     "GraphwrightError",
+    "Inspection",
     "LimitError",
     "ModelError",
     "NotFoundError",
@@ -28,5 +31,6 @@ __all__ = [
     "Result",
     "UsageError",
     "check",
+    "inspect",
     "optimize",
 ]

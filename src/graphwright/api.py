@@ -3,31 +3,31 @@
 import gc
 import os
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphwright.analysis.census import count_ops
 from graphwright.errors import OutputError, UsageError
 from graphwright.formats.checkpoint import Checkpoint
-from graphwright.formats.destination import check_destination
+from graphwright.formats.destination import check_destination, staged
 from graphwright.formats.locate import Source, open_source
 from graphwright.formats.model import (
     Model,
     encode_model,
+    input_size,
     kind_for,
     read_model,
-    size_of,
     write_model,
 )
+from graphwright.inspection.findings import Inspection
 from graphwright.item.edits import apply_edits, new_names
 from graphwright.item.selection import build_item
 from graphwright.log import Log
 from graphwright.options import Options
 from graphwright.pipeline import run_pipeline
+from graphwright.report.result import Figures, Result
 from graphwright.runtime.verdict import Check, CheckError
 
 if TYPE_CHECKING:  # imported when first used, to keep start-up short
@@ -35,51 +35,6 @@ if TYPE_CHECKING:  # imported when first used, to keep start-up short
     from graphwright.runtime.feeds import GivenFeeds
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Figures:
-    ops: Counter[str]
-    """Nodes by op, in the main graph and in the functions that it can reach."""
-    bytes: int
-
-
-@dataclass
-class Result:
-    """What `optimize` did."""
-
-    inputs: list[str]
-    outputs: list[str]
-    before: Figures
-    after: Figures
-    seconds: float
-    log: Log
-    path: Path | None
-    """Where the model was written, if `out` was given."""
-    model: Any = field(repr=False)
-    """Without `out`: the result, as a message of the same class if one was given, else bytes."""
-    check: Check | None = None
-
-    @property
-    def notes(self) -> list[str]:
-        return self.log.notes
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "inputs": self.inputs,
-            "outputs": self.outputs,
-            "before": {"ops": dict(self.before.ops), "bytes": self.before.bytes},
-            "after": {"ops": dict(self.after.ops), "bytes": self.after.bytes},
-            "seconds": self.seconds,
-            "passes": [asdict(run) for run in self.log.passes],
-            "rewrites": dict(self.log.rewrites),
-            "declined": [
-                {"by": by, "node": node, "reason": reason}
-                for (by, node), reason in self.log.declined.items()
-            ],
-            "notes": self.notes,
-            "check": self.check and self.check.to_json(),
-        }
 
 
 def optimize(
@@ -91,6 +46,7 @@ def optimize(
     check: bool = False,
     feeds: "GivenFeeds | None" = None,
     tolerance: float | None = None,
+    report: PathLike | None = None,
     progress: Callable[[str], None] = lambda stage: None,
     **options: Any,
 ) -> Result:
@@ -101,17 +57,14 @@ def optimize(
     being written. The other keywords are the fields of `Options`. Raises a GraphwrightError.
     """
     start, log, chosen = time.perf_counter(), Log(), Options(**options)
-    path, prefix = _path(out), _path(checkpoint)
+    path, prefix, page = _path(out), _path(checkpoint), _path(report)
     if not check and (feeds is not None or tolerance is not None):
         raise UsageError("--feeds and --tolerance are for a check. Add --check.")
     with _collector_paused(), open_source(model) as source:
         progress("read")
         loaded = read_model(source, chosen.tags, prefix)
-        weight_files = loaded.weights.files if isinstance(loaded.weights, Checkpoint) else []
-        if path is not None:
-            inputs = [source.origin, source.folder, source.path, *weight_files]
-            check_destination(path, filter(None, inputs), force)
-        before = Figures(count_ops(loaded.module), _input_size(source, weight_files))
+        _check_destinations(source, loaded, path, page, force)
+        before = Figures(count_ops(loaded.module), input_size(source, loaded))
         kind = loaded.kind if path is None else kind_for(path)
         item = build_item(
             loaded, source.origin.name if source.origin else "graph", kind, chosen, log
@@ -141,8 +94,18 @@ def optimize(
         else:
             size, returned = write_model(loaded, path, vet), None
         after = Figures(count_ops(loaded.module), size)
-    seconds = time.perf_counter() - start
-    return Result(item.feeds, item.fetches, before, after, seconds, log, path, returned, *checks)
+        seconds = time.perf_counter() - start
+        result = Result(
+            item.feeds, item.fetches, before, after, seconds, log, path, returned, *checks
+        )
+        if page is not None:
+            from graphwright.report.page import render
+
+            progress("report")
+            original = read_model(source, chosen.tags, prefix).module
+            with staged(page) as draft:
+                draft.write_text(render(item.id, result, original, loaded.module), "utf-8")
+    return result
 
 
 def check(
@@ -177,6 +140,28 @@ def check(
     return found
 
 
+def inspect(
+    model: Any, *, tags: Sequence[str] | None = None, checkpoint: PathLike | None = None
+) -> Inspection:
+    """What is in a model, its likely inputs and outputs, and the command to run next."""
+    from graphwright.inspection.survey import survey
+
+    prefix = _path(checkpoint)
+    with _collector_paused(), open_source(model) as source:
+        return survey(source, read_model(source, Options(tags=tags).tags, prefix), prefix)
+
+
+def _check_destinations(
+    source: Source, model: Model, out: Path | None, page: Path | None, force: bool
+) -> None:
+    weight_files = model.weights.files if isinstance(model.weights, Checkpoint) else []
+    inputs = list(filter(None, [source.origin, source.folder, source.path, *weight_files]))
+    for path in filter(None, (out, page)):
+        check_destination(path, inputs, force)
+    if page and (page.is_dir() or (out and page.resolve().is_relative_to(out.resolve()))):
+        raise OutputError(f"The report cannot go to {page}. Give it a file of its own.")
+
+
 def _checker(*arguments: Any) -> "Checker":
     from graphwright.runtime.checker import Checker
 
@@ -185,12 +170,6 @@ def _checker(*arguments: Any) -> "Checker":
 
 def _path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given)
-
-
-def _input_size(source: Source, weight_files: list[Path]) -> int:
-    if source.folder is not None:
-        return size_of(source.folder.rglob("*"))
-    return (size_of([source.path]) if source.path else len(source.data)) + size_of(weight_files)
 
 
 def _in_memory(model: Model, original: Any, vet: Callable[[bytes], None]) -> tuple[int, Any]:

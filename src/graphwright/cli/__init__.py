@@ -4,12 +4,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from graphwright.cli import check, optimize, passes
-from graphwright.cli.terminal import printable
+from graphwright.cli import check, inspect, optimize, passes
 from graphwright.errors import GraphwrightError
+from graphwright.report.text import printable
 from graphwright.runtime.verdict import CheckError
 
-_COMMANDS = (optimize, check, passes)
+_COMMANDS = (optimize, inspect, check, passes)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

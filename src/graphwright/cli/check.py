@@ -5,8 +5,9 @@ import json
 
 from graphwright.api import check
 from graphwright.cli.optimize import add_shared_arguments, shared_keywords
-from graphwright.cli.terminal import printable, progress
+from graphwright.cli.terminal import progress
 from graphwright.cli.verdict import print_check
+from graphwright.report.text import printable
 
 _EXIT_STATUS = {"same": 0, "different": 1, "not run": 2}
 

@@ -7,14 +7,14 @@ import json
 import sys
 from typing import Any
 
-from graphwright.api import Result, optimize
-from graphwright.cli.terminal import format_bytes, print_table, printable, progress
+from graphwright.api import optimize
+from graphwright.cli.terminal import op_rows, print_table, progress
 from graphwright.cli.verdict import print_check
 from graphwright.errors import UsageError
 from graphwright.options import CHOICES, Options, split_names
+from graphwright.report.result import Result
+from graphwright.report.text import format_bytes, printable
 from graphwright.runtime.verdict import CheckError
-
-_SHOWN_OPS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
     parser.add_argument("--check", action="store_true", help="compare both in TensorFlow first")
+    parser.add_argument("--report", metavar="FILE.html", help="write a page that shows the changes")
     add_shared_arguments(parser)
 
 
@@ -92,7 +93,9 @@ def shared_keywords(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(given: argparse.Namespace) -> int:
-    keywords = shared_keywords(given) | {"force": given.force, "check": given.check}
+    keywords = shared_keywords(given) | {
+        name: vars(given)[name] for name in ("force", "check", "report")
+    }
     try:
         with progress() as show:
             result = optimize(given.model, given.out, progress=show, **keywords)
@@ -140,14 +143,7 @@ def _sizes(text: str) -> list[int]:
 
 
 def _print_summary(result: Result) -> None:
-    before, after = result.before.ops, result.after.ops
-    ops = sorted(before | after, key=lambda op: (-after[op], -before[op], op))
-    shown = sorted(ops, key=lambda op: -max(before[op], after[op]))[:_SHOWN_OPS]
-    rows: list[tuple[object, ...]] = [(op, before[op], after[op]) for op in ops if op in shown]
-    if rest := [op for op in ops if op not in shown]:
-        totals = (sum(counts[op] for op in rest) for counts in (before, after))
-        rows.append((f"({len(rest)} more)", *totals))
-    rows.append(("All nodes", before.total(), after.total()))
+    rows = op_rows(result.before.ops, result.after.ops)
     rows.append(("Size", format_bytes(result.before.bytes), format_bytes(result.after.bytes)))
     print_table(("Op", "Before", "After"), rows, numbers=True)
     if result.check is not None:

@@ -1,13 +1,12 @@
 """Tables and progress. Whatever comes from a model is shown as text, never obeyed."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from graphwright.report.text import printable
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot send commands to the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+_SHOWN_OPS = 20
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: bool) -> None:
@@ -20,12 +19,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers
         print("  ".join([row[0].ljust(widths[0]), *rest]).rstrip())
 
 
-def format_bytes(size: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.2f} GB"
+def op_rows(*columns: Mapping[str, int]) -> list[tuple[object, ...]]:
+    """The commonest ops with their count in each column, then the rest, then the totals."""
+    counts = {op: [column.get(op, 0) for column in columns] for some in columns for op in some}
+    ops = sorted(counts, key=lambda op: (-max(counts[op]), op))
+    rows: list[tuple[object, ...]] = [(op, *counts[op]) for op in ops[:_SHOWN_OPS]]
+    if rest := ops[_SHOWN_OPS:]:
+        rows.append((f"({len(rest)} more)", *map(sum, zip(*map(counts.__getitem__, rest)))))
+    return [*rows, ("All nodes", *(sum(column.values()) for column in columns))]
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import sys
 
-from graphwright.cli.terminal import print_table, printable
+from graphwright.cli.terminal import print_table
+from graphwright.report.text import printable
 from graphwright.runtime.verdict import Check, OutputCheck
 
 _SENTENCES = {
@@ -23,5 +24,4 @@ def print_check(check: Check) -> None:
 
 def _row(output: OutputCheck) -> tuple[str, str, str]:
     name = f"{output.signature}: {output.name}" if output.signature else output.name
-    verdict = output.problem or ("random" if output.is_random else "same")
-    return name, f"{output.error:.1e}" if output.error else "0", verdict
+    return name, f"{output.error:.1e}" if output.error else "0", output.verdict

@@ -68,6 +68,10 @@ class MetaGraph:
         return list(self.proto.meta_info_def.tags)
 
     @property
+    def tensorflow_version(self) -> str:
+        return self.proto.meta_info_def.tensorflow_version
+
+    @property
     def custom_ops(self) -> dict[str, Signature]:
         ops = self.proto.meta_info_def.stripped_op_list.op
         return {op.name: decode_signature(op) for op in ops if signature_of(op.name) is None}

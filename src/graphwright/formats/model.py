@@ -116,6 +116,14 @@ def write_model(model: Model, out: Path, vet: Callable[[Path], None] = lambda dr
         return size_of(path.parent.rglob("*"))
 
 
+def input_size(source: Source, model: Model) -> int:
+    """The bytes of a model that has just been read, with its weights and assets."""
+    if source.folder is not None:
+        return size_of(source.folder.rglob("*"))
+    weights = size_of(model.weights.files) if isinstance(model.weights, Checkpoint) else 0
+    return (size_of([source.path]) if source.path else len(source.data)) + weights
+
+
 def size_of(paths: Iterable[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file())
 

@@ -23,6 +23,10 @@ class OutputCheck:
     problem: str | None = None
     is_random: bool = False
 
+    @property
+    def verdict(self) -> str:
+        return self.problem or ("same where not random" if self.is_random else "same")
+
 
 @dataclass
 class Check:

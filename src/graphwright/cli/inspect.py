@@ -1,0 +1,116 @@
+"""Show what is in a model and what to run next, or two models side by side."""
+
+import argparse
+import json
+from collections.abc import Mapping
+
+from graphwright.api import inspect
+from graphwright.cli.terminal import op_rows, print_table, progress
+from graphwright.inspection.findings import Inspection, Interface, Port
+from graphwright.options import split_names
+from graphwright.report.text import format_bytes, format_count, printable
+
+_SHOWN_GUESSES = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a GraphDef, MetaGraphDef or SavedModel")
+    parser.add_argument("other", metavar="OTHER", nargs="?", help="a model to show beside it")
+    parser.add_argument("--tags", type=split_names, metavar="A,B", help="which graph of MODEL")
+    parser.add_argument("--checkpoint", metavar="PREFIX", help="default: the one beside MODEL")
+    parser.add_argument("--json", action="store_true", help="print everything as JSON")
+
+
+def run(given: argparse.Namespace) -> int:
+    with progress() as show:
+        show("inspect")
+        found = [inspect(given.model, tags=given.tags, checkpoint=given.checkpoint)]
+        found += [inspect(given.other)] if given.other else []
+    if given.json:
+        both = [one.to_json() for one in found]
+        print(json.dumps(both if given.other else both[0], indent=1))
+    elif given.other:
+        _print_two((given.model, given.other), *found)
+    else:
+        _print_one(given.model, found[0])
+    return 0
+
+
+def _print_one(name: str, found: Inspection) -> None:
+    print_table(("Model", name), _facts(found).items(), numbers=False)
+    for title, interface in _interfaces(found).items():
+        print(f"\n{printable(title)}")
+        outputs = interface.outputs[: _SHOWN_GUESSES if found.guessed else None]
+        rows = [
+            (kind, port.name, _type_of(port), *[port.tensor] * (not found.guessed), port.remark)
+            for kind, ports in (("input", interface.inputs), ("output", outputs))
+            for port in ports
+        ]
+        header = "", "Name", "Type", *["Tensor"] * (not found.guessed), ""
+        print_table(header, rows, numbers=False)
+        if more := len(interface.outputs) - len(outputs):
+            print(f"--json lists {more} less likely outputs.")
+    print()
+    columns = [found.ops, found.ops_in_functions][: 1 + bool(found.functions)]
+    print_table(
+        ("Op", "Nodes", "In functions")[: 1 + len(columns)], op_rows(*columns), numbers=True
+    )
+    for hint in found.hints:
+        print(f"\nNote: {printable(hint)}")
+    if found.command:
+        print(f"\nNext:\n  {printable(found.command)}")
+
+
+def _print_two(names: tuple[str, str], first: Inspection, second: Inspection) -> None:
+    for title, rows in (("Model", _facts), ("Interface", _ports)):
+        left, right = rows(first), rows(second)
+        table = [(key, left.get(key, "-"), right.get(key, "-")) for key in left | right]
+        print_table((title, *names), table, numbers=False)
+        print()
+    print_table(("Op", *names), op_rows(first.ops, second.ops), numbers=True)
+
+
+def _facts(found: Inspection) -> dict[str, str]:
+    tags = [f'"{",".join(tags)}"' for tags in (found.tags, *found.other_tags)]
+    uncounted = f", without {found.layers_not_counted} layers of unknown shape"
+    facts = {
+        "Format": found.format,
+        "Size": format_bytes(found.bytes),
+        "TensorFlow": found.tensorflow_version,
+        "Graph version": str(found.graph_version),
+        "Tags": ", ".join(tags) if found.format == "SavedModel" else "",
+        "Nodes": f"{sum(found.ops.values()):,}",
+        "Functions": f"{found.functions:,}",
+        "Variables": f"{found.variables:,}",
+        "Checkpoint": found.checkpoint if found.format != "SavedModel" else "",
+        "Weights": f"{found.parameters:,} ({format_bytes(found.parameter_bytes)})",
+        "FLOPs": format_count(found.flops) + uncounted * bool(found.layers_not_counted),
+        "Control flow": _counts(found.control_flow) or "none",
+        "Unknown ops": ", ".join(found.unknown_ops) or "none",
+    }
+    return {key: value for key, value in facts.items() if value}
+
+
+def _interfaces(found: Inspection) -> dict[str, Interface]:
+    if found.guessed:
+        return {"There are no signatures. Likely inputs and outputs:": found.guessed}
+    return {f"Signature {key}": interface for key, interface in found.signatures.items()}
+
+
+def _ports(found: Inspection) -> dict[str, str]:
+    interfaces = {"": found.guessed} if found.guessed else found.signatures
+    return {
+        " ".join([key] * (len(interfaces) > 1) + [kind, port.name]): _type_of(port)
+        for key, interface in interfaces.items()
+        for kind, ports in (("input", interface.inputs), ("output", interface.outputs))
+        for port in ports
+    }
+
+
+def _type_of(port: Port) -> str:
+    sizes = ["..."] if port.shape is None else ["?" if n < 0 else str(n) for n in port.shape]
+    return f"{port.dtype}[{','.join(sizes)}]"
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {op}" for op, count in counts.items())

@@ -1,0 +1,1 @@
+"""What is in a model, for someone who has never seen it."""

@@ -1,0 +1,179 @@
+"""Look through a model."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import reference_counts, scopes
+from graphwright.analysis.census import count_ops
+from graphwright.analysis.inference import analyse_graph
+from graphwright.analysis.roles import Usage, declared_sizes
+from graphwright.errors import GraphwrightError
+from graphwright.formats.checkpoint import Checkpoint
+from graphwright.formats.graphdef import find_value
+from graphwright.formats.locate import Source
+from graphwright.formats.metagraph import DEFAULT_SIGNATURE, TRAIN_SIGNATURE, TensorSpec, node_name
+from graphwright.formats.model import Model, input_size
+from graphwright.inspection import advice, cost
+from graphwright.inspection.findings import Inspection, Interface, Port
+from graphwright.ir import Graph, Node, Value
+from graphwright.ir.traversal import reachable
+from graphwright.item.guess import SOURCES, likely_measures, likely_outputs
+from graphwright.item.item import Entry
+from graphwright.item.selection import build_item, nodes_run_by
+from graphwright.log import Log
+from graphwright.ops import signature_of
+from graphwright.options import Options
+from graphwright.passes.bodies import bodies
+from graphwright.passes.context import Context
+from graphwright.passes.finish import begin
+from graphwright.passes.inline import inline
+from graphwright.passes.prune import prune
+from graphwright.rewrite.engine import RuleSet
+
+_MOST_SUGGESTED_OUTPUTS = 8
+_CONTROL_FLOW = opsets.FUNCTIONAL | opsets.V1_CONTROL_FLOW
+
+
+def survey(source: Source, model: Model, checkpoint: Path | None) -> Inspection:
+    """Describe a model. This inlines its calls, so the model is of no further use."""
+    module, meta, main = model.module, model.meta, model.module.main
+    ops = count_ops(module)
+    analyse_graph(main)
+    signatures = {
+        key: Interface(_stated(main, inputs, True), _stated(main, outputs, False))
+        for key, (inputs, outputs) in meta.signatures.items()
+        if key != TRAIN_SIGNATURE
+    }
+    guessed = None if signatures else _guess(main)
+    found = Inspection(
+        format=model.kind,
+        bytes=input_size(source, model),
+        tensorflow_version=meta.tensorflow_version,
+        graph_version=module.producer,
+        tags=meta.tags,
+        other_tags=model.other_tags,
+        signatures=signatures,
+        guessed=guessed,
+        ops=dict(ops.most_common()),
+        ops_in_functions=dict((ops - Counter(node.op for node in main)).most_common()),
+        functions=len(reference_counts(module)),
+        control_flow={op: count for op, count in ops.most_common() if op in _CONTROL_FLOW},
+        unknown_ops=sorted(op for op in ops if not signature_of(op) and op not in module.library),
+        variables=len(main.find(opsets.VARIABLE)),
+        checkpoint=str(model.weights.prefix) if isinstance(model.weights, Checkpoint) else None,
+    )
+    flags = [f"--tags={','.join(meta.tags)}"] * bool(model.other_tags)
+    flags += [f"--checkpoint={checkpoint}"] * bool(checkpoint)
+    if guessed is None:
+        key = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in signatures else next(iter(signatures))
+        inputs, options = signatures[key].inputs, Options(signatures=[key])
+    else:
+        inputs, outputs = _for_serving(main, guessed)
+        options = Options(inputs=[port.tensor for port in inputs], outputs=outputs)
+    settings = _settings(main, inputs)
+    if guessed is not None:
+        fed = [port.name for port in inputs if port not in settings]
+        flags += _flag("--inputs", ",".join(fed)) + _flag("--outputs", ",".join(outputs))
+    for port, value in settings.items():
+        flags += _flag("--set", f"{port.name}={value}")
+
+    if found.variables and not found.checkpoint:
+        found.hints.append(
+            "No checkpoint was found. Name one with --checkpoint to freeze variables."
+        )
+    if found.unknown_ops:
+        found.hints.append("Unknown ops stay as they are. Running them needs their own library.")
+    if len(main):
+        _measure(model, options, [port.tensor for port in settings], found)
+        found.command = advice.next_command(
+            found, source.origin, flags + ["--check"] * (not found.unknown_ops)
+        )
+    return found
+
+
+def _flag(name: str, value: str) -> list[str]:
+    if value.startswith("-"):
+        return [f"{name}={value}"]
+    return [name, value] if value else []
+
+
+def _stated(graph: Graph, specs: Mapping[str, TensorSpec], are_inputs: bool) -> list[Port]:
+    ports = []
+    for key, spec in specs.items():
+        port = Port(key, spec.name, spec.dtype.name, spec.sizes)
+        try:
+            value = find_value(graph, spec.name)
+        except (LookupError, ValueError):
+            is_op = spec.name in graph.nodes
+            ports.append(replace(port, remark="an op" if is_op else "not in the graph"))
+            continue
+        shape = declared_sizes(value) if spec.sizes is None else spec.sizes
+        remark = advice.remark(Usage(value, key)) if are_inputs else ""
+        ports.append(replace(port, shape=shape, remark=remark))
+    return ports
+
+
+def _port(value: Value, remark: str) -> Port:
+    name = value.name if len(value.node.outputs) > 1 else value.node.name
+    return Port(name, value.name, value.dtype.base.name, declared_sizes(value), remark)
+
+
+def _guess(graph: Graph) -> Interface:
+    ends, measures = likely_outputs(graph), likely_measures(graph)
+    outputs = []
+    for node in ends:
+        remark = "loss or metric" if node in measures else ""
+        ports = [_port(value, remark) for value in node.outputs]
+        outputs += ports or [Port(node.name, node.name, "unknown", None, node.op)]
+    return Interface([_port(v, advice.remark(Usage(v))) for v in _sources(graph, ends)], outputs)
+
+
+def _sources(graph: Graph, ends: list[Node]) -> list[Value]:
+    """Where the data that these nodes need enters the graph."""
+    needed = reachable(ends, lambda node: () if node.op in SOURCES else node.predecessors())
+    sources = [node for node in graph.find([*SOURCES, "PlaceholderWithDefault"]) if node in needed]
+    return [
+        value
+        for node in sources
+        for value in node.outputs
+        if node in ends or len(node.outputs) == 1 or any(user in needed for user in value.users)
+    ]
+
+
+def _for_serving(graph: Graph, guessed: Interface) -> tuple[list[Port], list[str]]:
+    answers = [port for port in guessed.outputs if port.remark != "loss or metric"]
+    outputs = [port.name for port in answers or guessed.outputs][:_MOST_SUGGESTED_OUTPUTS]
+    needed = {v.name for v in _sources(graph, [graph.nodes[node_name(name)] for name in outputs])}
+    return [port for port in guessed.inputs if port.tensor in needed], outputs
+
+
+def _settings(graph: Graph, inputs: list[Port]) -> dict[Port, str]:
+    present = [port for port in inputs if node_name(port.tensor) in graph.nodes]
+    usages = {port: Usage(find_value(graph, port.tensor), port.name) for port in present}
+    return {port: value for port in present if (value := advice.serving_value(usages[port]))}
+
+
+def _measure(model: Model, options: Options, switches: list[str], found: Inspection) -> None:
+    """Count what the outputs need. Shapes reach into a function only once it is inlined."""
+    log, main = Log(), model.module.main
+    try:
+        context = Context(
+            build_item(model, "", model.kind, options, log), options, RuleSet([]), log
+        )
+        begin(context)
+        for step in (prune, bodies, inline):
+            step(context)
+    except GraphwrightError as error:
+        found.hints.append(f"The weights and FLOPs could not be counted. {error}")
+        return
+    analyse_graph(main)
+    item = context.item
+    needed = nodes_run_by(main, Entry(tuple(item.feeds), tuple(item.fetches)))
+    nodes = [*needed, *(node for scope in scopes(model.module)[1:] for node in scope.graph)]
+    found.parameters, found.parameter_bytes = cost.weights(nodes)
+    counts = [cost.flops(node) for node in nodes if node.op in cost.LAYERS and node.signature]
+    found.flops, found.layers_not_counted = sum(filter(None, counts)), counts.count(None)
+    found.hints += advice.stuck_in_training(needed, [find_value(main, name) for name in switches])

@@ -1,0 +1,128 @@
+"""A graph reduced to a few dozen boxes, one for each name scope."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphwright.analysis.calls import callees, is_call
+from graphwright.ir import Graph, Module, Node, Value
+from graphwright.ir.traversal import topological
+
+MOST_BOXES = 48
+_MOST_PARTS = 24
+_MOST_NODES = 200_000
+_DEEPEST_CALL = 12
+
+
+class _Leaf(NamedTuple):
+    path: list[str]
+    op: str
+    sources: list[int]
+
+
+@dataclass(frozen=True)
+class Box:
+    name: str
+    ops: Counter[str]
+
+
+@dataclass(frozen=True)
+class Outline:
+    boxes: list[Box]
+    """In the order in which each starts to run."""
+    edges: list[tuple[int, int]]
+
+
+class _Group(NamedTuple):
+    members: list[int]
+    depth: int
+    """How many parts of their names the members are known to share."""
+
+
+def outline(module: Module) -> Outline:
+    """Constants are left out, and a call is shown as its body."""
+    leaves: list[_Leaf] = []
+    _flatten(module.main, [], {}, leaves, 0)
+    groups = sorted(_partition(leaves))
+    box_of = {member: box for box, group in enumerate(groups) for member in group.members}
+    edges = {(box_of[s], box_of[index]) for index, leaf in enumerate(leaves) for s in leaf.sources}
+    boxes = [
+        Box(_name(leaves, group), Counter(leaves[member].op for member in group.members))
+        for group in groups
+    ]
+    return Outline(boxes, sorted((start, end) for start, end in edges if start != end))
+
+
+def _flatten(
+    graph: Graph, prefix: list[str], made_by: dict[Value, int], leaves: list[_Leaf], depth: int
+) -> None:
+    """Append a graph's nodes to `leaves`, and note in `made_by` which computes each value."""
+    done: dict[Node, int] = {}
+    for node in topological(graph):
+        if node.op == "Const" or node.op.startswith("#"):
+            continue
+        path = prefix + node.name.split("/")
+        body = (
+            graph.module.function(callees(node)[0].name)
+            if is_call(node) and callees(node)
+            else None
+        )
+        if body is not None and depth < _DEEPEST_CALL and len(leaves) < _MOST_NODES:
+            inner = _carried(zip(body.param_values, node.inputs), made_by)
+            _flatten(body, path, inner, leaves, depth + 1)
+            made_by |= _carried(zip(node.outputs, body.result_values), inner)
+            continue
+        sources = [made_by[value] for value in node.inputs if value in made_by]
+        sources += [done[before] for before in node.controls if before in done]
+        done[node] = len(leaves)
+        made_by |= dict.fromkeys(node.outputs, len(leaves))
+        leaves.append(_Leaf(path, node.op, sources))
+
+
+def _carried(pairs: Iterable[tuple[Value, Value]], made_by: dict[Value, int]) -> dict[Value, int]:
+    return {target: made_by[source] for target, source in pairs if source in made_by}
+
+
+def _partition(leaves: list[_Leaf]) -> list[_Group]:
+    """Open the largest scope, again and again, for as long as the boxes stay few."""
+    closed: list[_Group] = []
+    waiting = [(0, _Group(list(range(len(leaves))), 0))] if leaves else []
+    while waiting:
+        group = heapq.heappop(waiting)[1]
+        parts = _split(leaves, group)
+        if len(parts) == 1 or len(closed) + len(waiting) + len(parts) > MOST_BOXES:
+            closed.append(group)
+        else:
+            for part in parts:
+                heapq.heappush(waiting, (-len(part.members), part))
+    return closed
+
+
+def _split(leaves: list[_Leaf], group: _Group) -> list[_Group]:
+    depth = len(_shared_path(leaves, group))
+    scopes: dict[object, list[int]] = {}
+    for member in group.members:
+        path = leaves[member].path
+        scopes.setdefault(path[depth] if depth < len(path) else member, []).append(member)
+    parts = list(scopes.values())
+    run = -(-len(parts) // _MOST_PARTS)  # a scope with too many parts is cut into runs of them
+    runs = [parts[start : start + run] for start in range(0, len(parts), run)]
+    return [_Group(sorted(member for part in chosen for member in part), depth) for chosen in runs]
+
+
+def _shared_path(leaves: list[_Leaf], group: _Group) -> list[str]:
+    paths = [leaves[member].path for member in group.members]
+    first, last, depth = min(paths), max(paths), group.depth
+    while depth < min(len(first), len(last)) and first[depth] == last[depth]:
+        depth += 1
+    return first[:depth]
+
+
+def _name(leaves: list[_Leaf], group: _Group) -> str:
+    shared = _shared_path(leaves, group)
+    if len(shared) > group.depth or len(group.members) == 1:
+        return "/".join(shared)
+    first, last = (leaves[group.members[end]].path[len(shared) :][:1] for end in (0, -1))
+    return "/".join([*shared, " … ".join(first + last)])
