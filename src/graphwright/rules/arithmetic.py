@@ -52,10 +52,11 @@ def absorb_operand(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value | No
     return b.OnesLike(x) if absorbing else b.ZerosLike(x)
 
 
-@rule(op.Sub(const(filled_with=0), x), math="safe")
+@rule(op.Sub(const(filled_with=0), x), op.Mul(const(filled_with=-1), x), math="safe")
 def negate(b: RuleBuilder, node: Node, x: Value) -> Value | None:
-    """0 - x becomes -x."""
-    return b.Neg(x) if fits_into(node.inputs[0], x) else None
+    """0 - x and -1 * x become -x."""
+    keeps_shape = all(fits_into(operand, x) for operand in node.inputs)
+    return b.Neg(x) if keeps_shape and not x.dtype.is_complex else None
 
 
 @rule(*either_way(ADD, x, op.Neg(y)), op.Sub(x, op.Neg(y)))

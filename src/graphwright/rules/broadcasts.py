@@ -3,7 +3,7 @@
 from graphwright.ir import Node, Shape, Value, dtypes
 from graphwright.ops.index_vectors import flat_items
 from graphwright.ops.shape_math import broadcast
-from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
+from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
 from graphwright.rules.values import (
     BINARY,
     UNARY,
@@ -135,3 +135,11 @@ def count_ones(b: RuleBuilder, node: Node, inner: Node, axes: Value) -> Value | 
     like = _shaped_like(ones)
     size = b.Size(like, out_type=dtypes.int64) if like else b.Prod(inner.inputs[0], [0])
     return b.Cast(size, DstT=ones.dtype)
+
+
+@rule(op.Fill(sole(op.Shape(x)), const(filled_with=0)))
+def fill_like(b: RuleBuilder, node: Node, x: Value) -> Value | None:
+    """Filling the shape of a value with zeros of its type is ZerosLike."""
+    zero = node.inputs[1].const
+    is_positive = zero is not None and not any(zero.array.tobytes())
+    return b.ZerosLike(x) if x.dtype is node.output.dtype and is_positive else None

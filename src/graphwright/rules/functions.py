@@ -5,9 +5,10 @@ from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, 
 from graphwright.rewrite.pattern import OpPattern
 from graphwright.rules.values import (
     ADD,
+    NATIVE,
+    absorbs_activation,
     axes_of,
     either_way,
-    ends_layer,
     filling,
     fits_into,
     is_converted,
@@ -100,7 +101,7 @@ def _adds_nothing(sum: Node, x: Value) -> bool:
 @rule(
     *(op.Log(inner @ sole(sum)) for sum in either_way(ADD, x, _ONE)),
     math="safe",
-    targets=("portable", "cpu", "xla"),
+    targets=NATIVE,
     optional=True,
 )
 def use_log1p(b: RuleBuilder, inner: Node, x: Value) -> Value | None:
@@ -108,7 +109,7 @@ def use_log1p(b: RuleBuilder, inner: Node, x: Value) -> Value | None:
     return b.Log1p(x) if _adds_nothing(inner, x) else None
 
 
-@rule(op.Sub(sole(op.Exp(x)), _ONE), math="safe", targets=("portable", "cpu", "xla"), optional=True)
+@rule(op.Sub(sole(op.Exp(x)), _ONE), math="safe", targets=NATIVE, optional=True)
 def use_expm1(b: RuleBuilder, node: Node, x: Value) -> Value | None:
     """Exp(x) - 1 becomes Expm1, which is more accurate near 0 but slower."""
     return b.Expm1(x) if _adds_nothing(node, x) else None
@@ -131,7 +132,7 @@ def reduce_before_monotonic(
 ) -> Value | None:
     """The Max or Min of a monotonic function is taken before the function."""
     reduced = axes_of(axes, x.rank)
-    if not (reduced and x.shape and x.dtype.is_float) or ends_layer(x):
+    if not (reduced and x.shape and x.dtype.is_float) or absorbs_activation(x):
         return None
     if not all(isinstance(x.shape[axis], int) and x.shape[axis] for axis in reduced):
         return None  # the Max of nothing is -inf, whatever the function
@@ -145,7 +146,6 @@ def reduce_before_monotonic(
 @rule(op.MaxPool(inner @ sole(any_of(f"{_INCREASING} Relu Relu6 Elu")(x))), math="fast")
 def pool_before_monotonic(b: RuleBuilder, node: Node, inner: Node, x: Value) -> Value | None:
     """MaxPool comes before an increasing function that no layer would absorb."""
-    after_bias = x.node.op in ADD.split() and any(map(ends_layer, x.node.inputs))
-    if ends_layer(x) or after_bias or node["padding"] == "EXPLICIT":
+    if absorbs_activation(x) or node["padding"] == "EXPLICIT":
         return None
     return b.like(inner, b.like(node, x))

@@ -1,13 +1,13 @@
-"""The bookkeeping with which gradients undo broadcasting and reductions."""
+"""Gradients: the bookkeeping that undoes broadcasting and reductions, and spelled-out slopes."""
 
 from graphwright.ir import Dim, Node, Size, Value
 from graphwright.ops.index_vectors import count, flat_items
 from graphwright.ops.shape_math import Sizes
-from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
-from graphwright.rules.values import REDUCTIONS, made_by
+from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
+from graphwright.rules.values import NATIVE, REDUCTIONS, fits_into, made_by, same_shape
 from graphwright.rules.views import same_count
 
-x, axes, target, whole, total = captures("x axes target whole total")
+x, y, axes, target, whole, total, rest = captures("x y axes target whole total rest")
 
 
 @rule(any_of(REDUCTIONS)(x, axes))
@@ -72,3 +72,24 @@ def resolve_gradient_tile(b: RuleBuilder, x: Value, whole: Value, target: Value)
     times = [1 if part == size else size for part, size in zip(kept, sizes)]
     is_constant = all(isinstance(number, int) for number in times)
     return b.Tile(x, times) if is_constant else b.BroadcastTo(x, whole)
+
+
+_ONE = const(filled_with=1)
+
+
+def _fits_fused_kernel(y: Value, gradient: Value, *constants: Value) -> bool:
+    is_one_shape = same_shape(y, gradient) and all(fits_into(one, y) for one in constants)
+    return y.dtype.is_float and is_one_shape
+
+
+@rule(op.Mul(x, sole(op.Mul(y, rest @ op.Sub(_ONE, y)))), math="safe", targets=NATIVE)
+def fuse_sigmoid_gradient(b: RuleBuilder, rest: Node, x: Value, y: Value) -> Value | None:
+    """x * (y * (1 - y)) becomes SigmoidGrad, where y is a Sigmoid."""
+    is_bounded = made_by(y, "Sigmoid")  # for other values the order of the factors would matter
+    return b.SigmoidGrad(y, x) if is_bounded and _fits_fused_kernel(y, x, *rest.inputs) else None
+
+
+@rule(op.Mul(x, rest @ sole(op.Sub(_ONE, op.Square(y)))), math="safe", targets=NATIVE)
+def fuse_tanh_gradient(b: RuleBuilder, rest: Node, x: Value, y: Value) -> Value | None:
+    """x * (1 - Square(y)) becomes TanhGrad."""
+    return b.TanhGrad(y, x) if _fits_fused_kernel(y, x, rest.inputs[0]) else None

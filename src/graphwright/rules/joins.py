@@ -4,18 +4,18 @@ from itertools import groupby
 
 import numpy as np
 
-from graphwright.ir import Node, Value
+from graphwright.ir import Array, Node, Value
 from graphwright.ops.index_vectors import flat_items, vector_items
 from graphwright.ops.strided import resolve_steps
 from graphwright.rewrite import RuleBuilder, any_of, op, rule
-from graphwright.rewrite.cse import essential_attrs
 from graphwright.rules.cuts import Span, covers, cut_of, joined, span_of_steps, take
 from graphwright.rules.values import (
     ADD,
     UNARY,
+    absorbs_activation,
     axes_of,
-    ends_layer,
     is_affordable,
+    is_same_op,
     is_sole,
     made_by,
     same_shape,
@@ -96,14 +96,20 @@ def join_cuts(b: RuleBuilder, node: Node) -> Value | None:
 def pack_expanded(b: RuleBuilder, node: Node) -> Value | None:
     """A concat of values that each gained an axis for it becomes a Pack."""
     parts, axis = _parts_and_axis(node)
-    sources = []
+    if axis is None or all(part.const for part in parts):
+        return None
+    sources: list[Value | Array] = []
     for part in parts:
-        source = viewed(part)
-        if axis is None or source is None or source.shape is None:
+        if part.shape is None or part.shape[axis] != 1:
             return None
-        if part.shape != (*source.shape[:axis], 1, *source.shape[axis:]):
+        if part.const and is_affordable(part.const.array, (part, node)):
+            sources.append(part.const.array.squeeze(axis))
+        elif (source := viewed(part)) and source.shape == part.shape[:axis] + part.shape[
+            axis + 1 :
+        ]:
+            sources.append(source)
+        else:
             return None
-        sources.append(source)
     return b.Pack(sources, axis=axis)
 
 
@@ -115,19 +121,13 @@ def join_before_function(b: RuleBuilder, node: Node) -> Value | None:
     if first is None or len(parts) < 2:
         return None
     for part in parts:
-        if not (made_by(part, first.op) and is_sole(part)) or _fuses(part.node):
+        if not (is_same_op(part.node, first) and is_sole(part)):
             return None
-        if essential_attrs(part.node.attrs, {}) != essential_attrs(first.attrs, {}):
+        if absorbs_activation(part.node.inputs[0]):
             return None
     return b.like(
         first, b.like(node, [p.node.inputs[0] for p in parts], *node.inputs[len(parts) :])
     )
-
-
-def _fuses(activation: Node) -> bool:
-    [source] = activation.inputs
-    is_bias = source.node.op in ADD.split() and any(map(ends_layer, source.node.inputs))
-    return is_bias or ends_layer(source)
 
 
 def _placed(term: Value) -> tuple[Span, Value] | None:

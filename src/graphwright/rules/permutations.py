@@ -3,11 +3,17 @@
 from graphwright.ir import Node, Value
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
-from graphwright.rules.values import axes_of, is_converted, is_sole, made_by
+from graphwright.rules.values import (
+    NATIVE,
+    PRODUCTS,
+    axes_of,
+    is_converted,
+    is_sole,
+    made_by,
+    transposing_flags,
+)
 
 x, y, order, inner = captures("x y order inner")
-
-_BATCHED = "BatchMatMul BatchMatMulV2"
 
 
 def order_of(transpose: Node) -> list[int] | None:
@@ -40,7 +46,7 @@ def merge_transposes(b: RuleBuilder, node: Node, inner: Node, x: Value) -> Value
 @rule(
     op.Conj(inner @ sole(any_of("Transpose ConjugateTranspose")(x, order))),
     inner @ any_of("Transpose ConjugateTranspose")(sole(op.Conj(x)), order),
-    targets=("portable", "cpu", "xla"),
+    targets=NATIVE,
 )
 def conjugate_while_transposing(b: RuleBuilder, inner: Node, x: Value, order: Value) -> Value:
     """A Conj merges with the transpose next to it."""
@@ -54,13 +60,11 @@ def _swaps_last_two(transpose: Node) -> bool:
 
 
 def _flags(product: Node) -> tuple[str, str] | None:
-    """The attributes that transpose the operands. For complex batches they also conjugate."""
-    if product.op == "MatMul":
-        return "transpose_a", "transpose_b"
-    return None if product.output.dtype.is_complex else ("adj_x", "adj_y")
+    conjugates = product.op != "MatMul" and product.output.dtype.is_complex
+    return None if conjugates else transposing_flags(product)
 
 
-@rule(any_of(f"MatMul {_BATCHED}")(x, y), math="safe")
+@rule(any_of(PRODUCTS)(x, y), math="safe")
 def transpose_in_product(b: RuleBuilder, node: Node) -> Value | None:
     """A matrix product transposes its operands itself."""
     operands, changes = node.inputs[:], {}
@@ -73,7 +77,7 @@ def transpose_in_product(b: RuleBuilder, node: Node) -> Value | None:
     return b.like(node, *operands, **changes) if changes else None
 
 
-@rule(op.Transpose(inner @ sole(any_of(f"MatMul {_BATCHED}")(x, y)), order), math="safe")
+@rule(op.Transpose(inner @ sole(any_of(PRODUCTS)(x, y)), order), math="safe")
 def transpose_product(b: RuleBuilder, node: Node, inner: Node, x: Value, y: Value) -> Value | None:
     """The transpose of a matrix product is the product of the transposes, the other way round."""
     flags = _flags(inner)

@@ -16,10 +16,12 @@ from graphwright.rules.cuts import (
     take,
 )
 from graphwright.rules.values import (
+    UNARY,
     axes_of,
     filling,
     is_converted,
     is_free,
+    is_same_op,
     is_sole,
     made_by,
     recent_users,
@@ -175,3 +177,39 @@ def merge_pads(b: RuleBuilder, x: Value, size: Value) -> Value | None:
     if (first.array < 0).any() or (second.array < 0).any():
         return None
     return b.Pad(inner.inputs[0], first.array + second.array)
+
+
+def _split_like(b: RuleBuilder, split: Node, source: Value) -> list[Value]:
+    return b.like(split, *(source if v is source_of(split) else v for v in split.inputs))
+
+
+def _hoisted(split: Node, function: Node) -> Node | None:
+    """An equal split of the function of the whole, if there is one already."""
+    source = source_of(split)
+    for whole in recent_users(source):
+        if is_same_op(whole, function) and is_free(whole, source):
+            wanted = [whole.output if value is source else value for value in split.inputs]
+            for twin in recent_users(whole.output):
+                if is_same_op(twin, split) and twin.inputs == wanted and twin.after == split.after:
+                    return twin
+    return None
+
+
+@rule(any_of(UNARY)(x), math="safe")
+def split_after_function(b: RuleBuilder, node: Node, x: Value) -> Value | None:
+    """A function that is applied to each part of a split is applied once, before it."""
+    split = made_by(x, SPLITS)
+    if split is None or not is_free(split, source_of(split)) or len(split.outputs) < 2:
+        return None
+    if twin := _hoisted(split, node):
+        return twin.outputs[x.index]
+    if x not in (split.outputs[0], split.outputs[-1]) or split in split.graph.pinned:
+        return None
+    if not all(len(part.uses) == 1 for part in split.outputs):
+        return None
+    users = [user for part in split.outputs for user in part.users]
+    if not all(is_same_op(user, node) and is_free(user, x) and user.has_uses for user in users):
+        return None
+    parts = _split_like(b, split, b.like(node, source_of(split)))
+    b.revisit(users)
+    return parts[x.index]

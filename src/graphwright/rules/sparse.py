@@ -1,7 +1,7 @@
 """Sparse features: the reshaping, filtering and deduplicating that feature columns spell out."""
 
-from graphwright.ir import Node, Value, dtypes
-from graphwright.ops.index_vectors import flat_items
+from graphwright.ir import Node, Size, Value, dtypes
+from graphwright.ops.index_vectors import count, flat_items
 from graphwright.ops.shape_math import constant_int
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
 from graphwright.rules.values import filling, made_by, same_shape
@@ -68,7 +68,14 @@ def drop_full_filter(b: RuleBuilder, node: Node) -> Value | None:
     if not where or positions.rank != 1 or not _gathers_rows(node):
         return None
     [mask] = where.inputs
-    return rows if filling(mask) and rows.shape and mask.shape == rows.shape[:1] else None
+    return rows if filling(mask) and mask.shape == (_row_count(rows),) else None
+
+
+def _row_count(value: Value) -> Size | None:
+    where = made_by(value, "Where")
+    if where and filling(where.inputs[0]):
+        return count(where.inputs[0])
+    return value.shape[0] if value.shape else None
 
 
 @rule(op.GatherNd(x, op.Where(mask)))

@@ -2,18 +2,27 @@
 
 from graphwright.ir import Node, Value, dtypes
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
+from graphwright.rewrite.folding import dies_with
+from graphwright.rewrite.pattern import is_transparent
 from graphwright.rules.values import (
     ADD,
+    PRODUCTS,
+    axes_of,
     ends_layer,
     filling,
     is_converted,
+    is_same_op,
     is_sole,
     made_by,
+    recent_users,
     same_shape,
+    transposing_flags,
 )
 
 a, x, y = captures("a x y")
 
+_FEWEST_JOINED = 3
+_NARROWEST = 16
 _MOST_TERMS = 16
 """All the terms of an AddN are in memory at once."""
 
@@ -69,3 +78,77 @@ def hoist_divisor(b: RuleBuilder, node: Node, a: Value, x: Value, y: Value) -> V
 
 def _combine(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value:
     return b.Sub(x, y) if node.op == "Sub" else b.AddV2(x, y)
+
+
+def _is_worth_joining(product: Node) -> bool:
+    """Whether copying a product's operands costs less than adding up its result."""
+    left, right = product.inputs
+    flip_left, flip_right = (product[flag] for flag in transposing_flags(product))
+    if left.rank != 2 or right.shape is None or right.rank != 2 or product.output.shape is None:
+        return False
+    rows, columns = product.output.shape
+    if right.const:
+        depth = right.const.shape[flip_right]
+        is_stored = right.const.size <= right.const.stored_bytes and len(right.uses) == 1
+        return (
+            is_stored and dies_with(right, product) and depth <= right.const.shape[not flip_right]
+        )
+    is_wide = all(isinstance(size, int) and size >= _NARROWEST for size in (rows, columns))
+    return flip_left and is_wide and not left.const  # a weight's gradient from one time step
+
+
+def _replace_terms(b: RuleBuilder, node: Node, terms: list[Value], total: Value) -> Value:
+    gone = set(terms)
+    others = [term for term in node.inputs if term not in gone]
+    return b.AddN([total, *others]) if others else total
+
+
+@rule(op.AddN, math="safe")
+def join_products(b: RuleBuilder, node: Node) -> Value | None:
+    """A sum of thin matrix products becomes one product of the joined operands."""
+    products = [
+        term.node
+        for term in node.inputs
+        if made_by(term, PRODUCTS) and is_sole(term) and term.dtype.is_float
+        if _is_worth_joining(term.node)
+    ]
+    if len(products) < _FEWEST_JOINED:
+        return None
+    first = products[0]
+    flip_left, flip_right = (first[flag] for flag in transposing_flags(first))
+    # Constants that were joined with values that vary could not be folded.
+    alike = [
+        product
+        for product in products
+        if is_same_op(product, first)
+        and bool(product.inputs[1].const) == bool(first.inputs[1].const)
+    ]
+    if len(alike) < _FEWEST_JOINED:
+        return None
+    left = b.ConcatV2([product.inputs[0] for product in alike], int(not flip_left))
+    right = b.ConcatV2([product.inputs[1] for product in alike], int(flip_right))
+    b.revisit(_bias_sums(alike[0].inputs[1]))
+    return _replace_terms(b, node, [p.output for p in alike], b.like(first, left, right))
+
+
+def _bias_sums(gradient: Value) -> list[Node]:
+    biases = [user for user in recent_users(gradient) if user.op == "BiasAddGrad"]
+    return [user for bias in biases for user in bias.output.users]
+
+
+@rule(op.AddN, math="safe")
+def join_bias_gradients(b: RuleBuilder, node: Node) -> Value | None:
+    """A sum of the bias gradients of matrices that are joined anyway is one bias gradient."""
+    terms = {t.node.inputs[0]: t for t in node.inputs if made_by(t, "BiasAddGrad") and is_sole(t)}
+    if len(terms) < _FEWEST_JOINED:
+        return None
+    source = next(iter(terms))
+    for join in recent_users(source):
+        if join.op != "ConcatV2" or not is_transparent(join) or join.controls:
+            continue
+        *parts, axis = join.inputs
+        is_stack = join.output.rank == 2 and axes_of(axis, 2) == [0]
+        if is_stack and len(set(parts)) == len(parts) > 1 and all(p in terms for p in parts):
+            total = b.BiasAddGrad(join.output)
+            return _replace_terms(b, node, [terms[part] for part in parts], total)
+    return None

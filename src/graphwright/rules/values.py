@@ -1,6 +1,7 @@
 """Questions about values that several families of rules ask."""
 
 from collections.abc import Collection
+from functools import cache
 from itertools import islice
 
 from graphwright.analysis.inference import SMALL_BYTES
@@ -8,9 +9,13 @@ from graphwright.ir import Array, Node, Tensor, Value
 from graphwright.ir.tensor import single_value
 from graphwright.ops import lookup
 from graphwright.ops.shape_math import broadcast, constant_ints
+from graphwright.options import Target
 from graphwright.rewrite import RuleBuilder, any_of
 from graphwright.rewrite.folding import dies_with
 from graphwright.rewrite.pattern import OpPattern, Pattern, is_transparent
+
+NATIVE: tuple[Target, ...] = ("portable", "cpu", "xla")
+"""The targets that know every public op."""
 
 ADD = "Add AddV2"
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor IsFinite
@@ -18,6 +23,7 @@ UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp E
     Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh"""
 BINARY = """Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod DivNoNan MulNoNan Pow Maximum Minimum
     SquaredDifference Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr"""
+PRODUCTS = "MatMul BatchMatMul BatchMatMulV2"
 REDUCTIONS = "Sum Mean Prod Max Min All Any"
 
 _MOST_USERS = 64
@@ -33,7 +39,7 @@ def either_way(ops: str, first: Pattern, second: Pattern) -> tuple[OpPattern, Op
 def made_by(value: Value, ops: str | Collection[str]) -> Node | None:
     """The node behind a value, if it is one of these ops and a rule may look through it."""
     node = value.node
-    names = ops.split() if isinstance(ops, str) else ops
+    names = _names(ops) if isinstance(ops, str) else ops
     return node if node.op in names and is_transparent(node) else None
 
 
@@ -41,6 +47,18 @@ def solely_made_by(value: Value, ops: str | Collection[str]) -> Node | None:
     """Like `made_by`, for a node that goes away with the one use of its first output."""
     node = made_by(value, ops)
     return node if node and not value.index and is_sole(value) else None
+
+
+@cache
+def _names(ops: str) -> frozenset[str]:
+    return frozenset(ops.split())
+
+
+def is_same_op(node: Node, model: Node) -> bool:
+    """Whether a node that a rule may look through does to its inputs what another does."""
+    if node.op != model.op or node.signature is None or not is_transparent(node):
+        return False
+    return all(node.get(key) == model.get(key) for key in node.signature.attr_kinds)
 
 
 def is_sole(value: Value) -> bool:
@@ -60,8 +78,14 @@ def is_free(node: Node, source: Value) -> bool:
 
 
 def ends_layer(value: Value) -> bool:
-    """Whether TensorFlow may fuse an activation or an addition into the op behind a value."""
-    return value.node.op in _LAYERS.split()
+    """Whether TensorFlow may fuse an addition into the op behind a value."""
+    return value.node.op in _names(_LAYERS)
+
+
+def absorbs_activation(value: Value) -> bool:
+    """Whether a value is a layer's result, or that plus something."""
+    node = value.node
+    return ends_layer(value) or (node.op in _names(ADD) and any(map(ends_layer, node.inputs)))
 
 
 def is_converted(b: RuleBuilder) -> bool:
@@ -111,3 +135,8 @@ def is_elementwise(node: Node) -> bool:
     """Whether each element of the result is computed alone from the broadcast inputs."""
     may_not_broadcast = not node.get("incompatible_shape_error", True)
     return lookup(node.op).elementwise and is_transparent(node) and not may_not_broadcast
+
+
+def transposing_flags(product: Node) -> tuple[str, str]:
+    """The attributes that transpose a product's operands. Those of batches also conjugate."""
+    return ("transpose_a", "transpose_b") if product.op == "MatMul" else ("adj_x", "adj_y")
