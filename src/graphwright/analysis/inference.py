@@ -1,12 +1,13 @@
 """Facts for whole graphs: through fed values, into private bodies, and around loops."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import arguments, private_bodies
 from graphwright.analysis.effects import classify, strongest_effect
-from graphwright.ir import Contents, Function, Graph, Node, ShapeAttr, Tensor, Value
+from graphwright.ir import Contents, Function, Graph, Node, ShapeAttr, Tensor, Value, dtypes
 from graphwright.ir.graph import PARAM, RESULT
 from graphwright.ir.shapes import PartialShape, join
 from graphwright.ir.traversal import topological
@@ -89,12 +90,22 @@ def _infer_fed(node: Node) -> bool:
 
 def _infer_branches(node: Node, bodies: list[Function], depth: int) -> list[Facts]:
     passed = [_passed(node, bodies, index) for index in range(len(arguments(node)))]
-    for body in bodies:
-        _run(node, body, passed, depth)
+    for body, truth in zip(bodies, (True, False) if node.op in opsets.IF else repeat(None)):
+        facts = [
+            Facts((), const=Tensor.of(truth)) if truth is not None and _is_test(node, value) else known
+            for value, known in zip(arguments(node), passed)
+        ]
+        _run(node, body, facts, depth)
     outputs = [Facts.of(value) for value in bodies[0].result_values]
     for body in bodies[1:]:
         outputs = [facts.join(Facts.of(value)) for facts, value in zip(outputs, body.result_values)]
     return outputs
+
+
+def _is_test(node: Node, value: Value) -> bool:
+    """Whether a value is an If's own predicate, which each branch knows."""
+    is_scalar = value.shape == () or opsets.RAISED in node.attrs  # Switch takes no other
+    return value is node.inputs[0] and value.dtype is dtypes.bool_ and is_scalar
 
 
 def _infer_loop(node: Node, bodies: list[Function], depth: int) -> list[Facts]:

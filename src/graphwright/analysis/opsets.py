@@ -19,5 +19,7 @@ PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2"})
 REF_VARIABLE = frozenset({"Variable", "VariableV2"})
 VARIABLE = REF_VARIABLE | {"VarHandleOp"}
 
+RAISED = "#raised"
+"""Marks an If, Case or While that came in as v1 control flow."""
 LOWERING_MARK = "_lower_using_switch_merge"
 XLA_MARKS = ("_XlaMustCompile", "_xla_compile_id", "_tpu_replicate")

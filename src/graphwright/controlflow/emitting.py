@@ -12,7 +12,6 @@ from graphwright.analysis.calls import (
 from graphwright.analysis.effects import own_effect
 from graphwright.analysis.inference import analyse_graph
 from graphwright.controlflow.dataflow import anchor
-from graphwright.controlflow.extraction import RAISED
 from graphwright.controlflow.loop_form import arrange_loop
 from graphwright.controlflow.lowering import lower_graph
 from graphwright.ir import Effect, Function, Graph, Module, Node, ShapeAttr
@@ -56,7 +55,7 @@ def _lower(module: Module, everything: bool, log: Log) -> None:
         scope = todo[0]
         done.add(scope.graph)
         if not scope.compiled and not scope.gradients:
-            lower_graph(scope.graph, lambda node: everything or RAISED in node.attrs, log)
+            lower_graph(scope.graph, lambda node: everything or opsets.RAISED in node.attrs, log)
             prune_graph(scope.graph)
 
 
@@ -64,7 +63,7 @@ def _describe(node: Node, scope: Scope, options: Options) -> None:
     graph = node.graph
     if options.target in _CONVERTERS or scope.compiled:
         graph.set_attrs(node, **{opsets.LOWERING_MARK: None})
-    elif RAISED in node.attrs and not is_marked_for_xla(node):
+    elif opsets.RAISED in node.attrs and not is_marked_for_xla(node):
         graph.set_attrs(node, **{opsets.LOWERING_MARK: True})
     bodies = private_bodies(node)
     if not bodies:

@@ -12,9 +12,6 @@ from graphwright.ops import Builder, signature_of
 from graphwright.rewrite import Declined
 from graphwright.rewrite.bodies import Copier, refresh_types
 
-RAISED = "#raised"
-"""Marks an If, Case or While that came in as v1 control flow."""
-
 _INHERITED = (
     "_xla_compile_device_type", "_replication_info", "_XlaFrontendAttributes",
     "_xla_outside_compilation", "_tpu_replicate",
@@ -91,7 +88,7 @@ def add_raised(
         elif isinstance(value, list):
             attrs[key] = tuple(FuncRef(function.name) for function in value)
     attrs |= {key: like.attrs[key] for key in _INHERITED if key in like.attrs}
-    attrs |= {RAISED: True}
+    attrs |= {opsets.RAISED: True}
     graph = like.graph
     node = graph.add(op, signature_of(op), name, attrs, types, inputs, controls, like.device)
     refresh_types(node)

@@ -7,7 +7,6 @@ from graphwright.analysis.calls import arguments, callees, private_bodies
 from graphwright.analysis.effects import is_understood, own_effect
 from graphwright.analysis.inference import is_invariant
 from graphwright.controlflow.dataflow import anchor
-from graphwright.controlflow.extraction import RAISED
 from graphwright.controlflow.triggers import switch_on
 from graphwright.ir import Effect, Function, Graph, Node, Value, dtypes
 from graphwright.ir.traversal import topological
@@ -137,7 +136,7 @@ class _Lowering:
     def _boolean(self, value: Value, facts: Value | None = None) -> Value:
         """If and While take any tensor as a predicate, and Switch only a boolean scalar."""
         b, shape = self.b, (facts or value).shape
-        trusted = self.node.get(RAISED) or self.node.get(opsets.LOWERING_MARK)
+        trusted = self.node.get(opsets.RAISED) or self.node.get(opsets.LOWERING_MARK)
         if value.dtype.base is dtypes.bool_ and (shape == () or (shape is None and trusted)):
             return value
         if shape is None:
