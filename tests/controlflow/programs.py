@@ -27,16 +27,17 @@ class Program:
 
     def outputs(self, depth=3, gradients=False):
         a, b = self.inputs
+        self.gradients = gradients
         if self.effects:
             starts = [
                 tf.raw_ops.AssignVariableOp(resource=self.handle, value=a),
-                tf.raw_ops.Assign(ref=self.reference, value=b + 1),
+                assigned := tf.raw_ops.Assign(ref=self.reference, value=b + 1),
             ]
-            a = after(starts, a)
+            a, self.reference = after(starts, a), assigned
         a, b = self.block(a, b, depth)
         if self.effects:
-            with tf.control_dependencies([a]):
-                return [*self.read(a, b, 0), tf.negative(self.reference)]
+            with tf.control_dependencies([a, b]):
+                return [self.read(a, b, 0)[0], a * b, tf.negative(self.reference)]
         if gradients:
             sources = [*self.inputs, self.rows]
             return [a, b, *tf.gradients(a * b, sources, unconnected_gradients="zero")]
@@ -68,9 +69,15 @@ class Program:
         def branch():
             return self.block(a, b, min(depth, 1))
 
-        if self.random.random() < 0.5:
+        if self.random.random() < 0.5 or self.gradients:
+            return tf.case([(self.predicate(a), branch), (self.predicate(b), branch)], branch)
+        if tf.control_flow_v2_enabled():
             return tf.switch_case(self.trips, [branch] * 3)
-        return tf.case([(self.predicate(a), branch), (self.predicate(b), branch)], branch)
+        # TensorFlow can hang on a Case within v1 control flow, so this is the lowered form.
+        attrs = {"T": tf.AttrValue(type=1), "num_outs": tf.AttrValue(i=3)}
+        ports = a.graph.create_op("_SwitchN", [a + b, self.trips + 0], attrs=attrs).outputs
+        value, index = tf.raw_ops.Merge(inputs=[tf.tanh(ports[2]), -ports[0], ports[1]])
+        return tf.reshape(value, [3]), b + tf.cast(index, tf.float32)
 
     def loop(self, a, b, depth):
         limit = self.random.choice([self.trips, self.trips, 0, 1, 2, 11 if not depth else 2])
@@ -101,7 +108,7 @@ class Program:
         return after([tf.raw_ops.AssignAdd(ref=self.reference, value=a * b)], a), b
 
     def read(self, a, b, depth):
-        with tf.control_dependencies([a]):
+        with tf.control_dependencies([tf.identity(a)]):  # a function drops outside controls
             value = tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=tf.float32)
         return a + tf.tanh(tf.reshape(value, [3])), b
 

@@ -27,4 +27,5 @@ def test_answers_stay_in_every_form(version, kind, seed):
         for want, got in zip(expected, run(result.model, outputs, sketch.runs)):
             assert_same(want, got)
         unwanted = V1_CONTROL_FLOW if form == "functional" else FUNCTIONAL
-        assert not unwanted & set(count_ops(result.model)), result.log.declined
+        left = unwanted & set(count_ops(result.model))
+        assert not left, result.log.declined

@@ -11,13 +11,20 @@ from graphwright.analysis.effects import own_effect
 from graphwright.ir import Effect, Function, Graph, Node
 from graphwright.ir.traversal import topological
 
+ALWAYS_FED = "#always_fed"
+"""Marks a placeholder that is an input of every signature."""
+
 _EVERY = -1
 
 
 class Entries:
     """Each pinned node of the main graph is an entry, and each set of entries is a bit mask."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, lenient: bool = False) -> None:
+        """When `lenient`, an input of every signature is no need.
+
+        That suits an If or a While: when TensorFlow lowers one, it runs only the parts needed.
+        """
         self.reaching: dict[Node, int] = {}
         """The entries that need a node."""
         self.sharing: dict[Node, int] = {}
@@ -29,7 +36,7 @@ class Entries:
         self.reaching = {node: 1 << bit for bit, node in enumerate(roots)}
         _spread(self.reaching, order[::-1], Node.predecessors)
         # Spreading the entries that lack something is a union, as the first spread is.
-        lacking = {node: ~self.reaching.get(node, 0) for node in order if _is_need(node)}
+        lacking = {node: ~self.reaching.get(node, 0) for node in order if _is_need(node, lenient)}
         _spread(lacking, order, Node.successors)
         self.sharing = {node: ~mask for node, mask in lacking.items()}
 
@@ -57,8 +64,10 @@ class Entries:
                 self.reaching[node], self.sharing[node] = reaching, sharing
 
 
-def _is_need(node: Node) -> bool:
-    return node.op in opsets.PLACEHOLDER or _has_lasting_effect(node)
+def _is_need(node: Node, lenient: bool) -> bool:
+    if node.op in opsets.PLACEHOLDER:
+        return not (lenient and ALWAYS_FED in node.attrs)
+    return _has_lasting_effect(node)
 
 
 def _has_lasting_effect(node: Node) -> bool:

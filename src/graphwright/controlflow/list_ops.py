@@ -5,8 +5,11 @@ import numpy as np
 from graphwright.analysis.handles import origin
 from graphwright.controlflow.arrays import Store
 from graphwright.ir import Node, ShapeAttr, Value
-from graphwright.ops import Builder
+from graphwright.ops import Builder, has_cpu_kernel
 from graphwright.rewrite import Declined
+
+
+_TYPED_OPS = ("TensorListGetItem", "TensorListGather", "TensorListScatterIntoExistingList")
 
 
 def empty_list(b: Builder, store: Store) -> Value:
@@ -18,7 +21,10 @@ def empty_list(b: Builder, store: Store) -> Value:
 
 
 def check_translatable(store: Store) -> None:
-    """Writes to a gradient array add up, which a scatter with repeated indices would not do."""
+    for op in ("TensorListPopBack",) if store.creator.op == "StackV2" else _TYPED_OPS:
+        if not has_cpu_kernel(op, {"element_dtype": store.dtype}):
+            raise Declined(f"a list cannot hold {store.dtype}")
+    # Writes to a gradient array add up, which a scatter with repeated indices would not do.
     for node in store.ops if store.forward else ():
         if node.op == "TensorArrayScatterV3" and not _are_distinct(node.inputs[1]):
             raise Declined(f"{node.name!r} may add to one element twice")

@@ -11,7 +11,7 @@ from graphwright.analysis.inference import is_invariant
 from graphwright.controlflow import list_ops
 from graphwright.controlflow.arrays import WRITES, Store, find_stores
 from graphwright.controlflow.legacy_arrays import upgrade_legacy_arrays
-from graphwright.ir import Function, Graph, Node, Value, dtypes
+from graphwright.ir import Function, Graph, Node, Tensor, Value, dtypes
 from graphwright.ir.graph import PARAM
 from graphwright.ir.traversal import topological
 from graphwright.log import Log
@@ -52,7 +52,7 @@ class _Threader:
         self.owners = owners
         self.order = topological(graph)
         self.position = {node: index for index, node in enumerate(self.order)}
-        self.entries = Entries(graph)
+        self.entries = Entries(graph, lenient=True)
         self.created: dict[Node, list[Store]] = {}
         self.accesses: dict[Node, dict[Store, bool]] = {}
         """For each op, and each node with one in its bodies: whether it writes each store."""
@@ -62,8 +62,10 @@ class _Threader:
     def add(self, stores: list[Store]) -> None:
         """Take on an array with its gradients, or a stack. Raises Declined."""
         found: dict[Node, dict[Store, bool]] = {}
+        only_value = self._only_value(stores[0])
         for store in stores:
-            list_ops.check_translatable(store)
+            if only_value is None:
+                list_ops.check_translatable(store)
             for op in store.ops:
                 writes = op.op in WRITES
                 for node in self._enclosing(op, writes):
@@ -71,8 +73,10 @@ class _Threader:
                     of_node[store] = writes or of_node.get(store, False)
             self._check_entries(store, found)
         self.created[stores[0].creator] = stores
-        if (value := self._only_value(stores[0])) is not None:
-            self.steady[stores[0]] = value
+        if isinstance(only_value, Tensor):
+            only_value = Builder(self.graph, stores[0].creator.name).constant(only_value)
+        if only_value is not None:
+            self.steady[stores[0]] = only_value
         for node, accesses in found.items():
             for store, writes in accesses.items():
                 self.accesses.setdefault(node, {})[store] = writes and store not in self.steady
@@ -104,13 +108,13 @@ class _Threader:
                 raise Declined("outputs with different needs write to it")
             writers += [node] * found[node][store]
 
-    def _only_value(self, store: Store) -> Value | None:
+    def _only_value(self, store: Store) -> Tensor | Value | None:
         pushes = [op for op in store.ops if op.op == "StackPushV2"]
         if len(pushes) != 1:
             return None
         value = pushes[0].inputs[1]
         if value.const is not None:
-            return Builder(self.graph, store.creator.name).constant(value.const)
+            return value.const
         while isinstance(body := value.node.graph, Function) and body is not self.graph:
             owner = self.owners[body]
             if value.node.op != PARAM or owner.op not in opsets.WHILE:

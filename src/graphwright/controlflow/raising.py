@@ -46,7 +46,7 @@ def _raise_loops(graph: Graph, chosen: NodeFilter, log: Log) -> list[Graph]:
     """Returns the new bodies, whose conditionals are still to be raised."""
     if not graph.find(opsets.ENTER):
         return []
-    entries = Entries(graph)
+    entries = Entries(graph, lenient=True)
     bodies: list[Graph] = []
     unchosen: set[Frame] = set()
     for frame in find_frames(graph):
@@ -86,8 +86,8 @@ def _raise_conditionals(graph: Graph, chosen: NodeFilter, log: Log) -> None:
 
     while graph.find(opsets.V1_CONTROL_FLOW):
         conditions = _normalized_conditions(graph)
-        entries = Entries(graph)
-        groups = innermost_groups(conditions, entries, wanted)
+        entries = Entries(graph, lenient=True)
+        groups = innermost_groups(conditions, Entries(graph), wanted)
         if not groups:
             _explain_leftovers(graph, conditions, log)
             return

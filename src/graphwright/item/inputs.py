@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphwright.analysis import opsets
+from graphwright.analysis.entries import ALWAYS_FED
 from graphwright.analysis.inference import analyse_graph
 from graphwright.errors import UsageError
 from graphwright.formats.graphdef import find_value
@@ -42,6 +43,9 @@ def open_inputs(item: Item, options: Options) -> None:
         _set_shape(item, find_input(item.model, name), sizes)
     if options.unknown_size is not None:
         _fill_unknown_sizes(item, options.unknown_size)
+    for name in item.feeds:
+        if all(name in entry.feeds for entry in item.entries.values()):
+            main.set_attrs(_placeholder_of(find_value(main, name)), **{ALWAYS_FED: True})
     if item.inputs_are_stated:
         for node in main.find(["PlaceholderWithDefault"]):
             if node.signature is not None and node.output not in main.feeds:
@@ -109,9 +113,7 @@ def _set_value(item: Item, value: Value, given: Any) -> None:
 
 
 def _set_shape(item: Item, value: Value, given: Sequence[int | None]) -> None:
-    node = value.node
-    if node.op == "IdentityN":
-        node = node.inputs[value.index].node
+    node = _placeholder_of(value)
     if value not in node.graph.feeds or node.op not in INPUT_OPS:
         raise UsageError(
             f"{value.name!r} is no input, so its shape cannot be set. Add it to --inputs."
@@ -130,6 +132,10 @@ def _fill_unknown_sizes(item: Item, size: int) -> None:
         sizes = value.node["shape"].sizes if value.node.op in opsets.PLACEHOLDER else None
         if sizes and -1 in sizes:
             _set_shape(item, value, [size if known < 0 else known for known in sizes])
+
+
+def _placeholder_of(value: Value) -> Node:
+    return value.node.inputs[value.index].node if value.node.op == "IdentityN" else value.node
 
 
 def _check_shape(value: Value, sizes: tuple[int, ...]) -> None:
