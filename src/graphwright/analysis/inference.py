@@ -92,7 +92,9 @@ def _infer_branches(node: Node, bodies: list[Function], depth: int) -> list[Fact
     passed = [_passed(node, bodies, index) for index in range(len(arguments(node)))]
     for body, truth in zip(bodies, (True, False) if node.op in opsets.IF else repeat(None)):
         facts = [
-            Facts((), const=Tensor.of(truth)) if truth is not None and _is_test(node, value) else known
+            Facts((), const=Tensor.of(truth))
+            if truth is not None and _is_test(node, value)
+            else known
             for value, known in zip(arguments(node), passed)
         ]
         _run(node, body, facts, depth)

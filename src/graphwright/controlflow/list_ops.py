@@ -8,7 +8,6 @@ from graphwright.ir import Node, ShapeAttr, Value
 from graphwright.ops import Builder, has_cpu_kernel
 from graphwright.rewrite import Declined
 
-
 _TYPED_OPS = ("TensorListGetItem", "TensorListGather", "TensorListScatterIntoExistingList")
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from graphwright.ir import Dim, DType, Effect, Node, Size, Value
+from graphwright.ir import Dim, DType, Effect, Node, Size, Value, dtypes
 from graphwright.ir.shapes import Symbol
 from graphwright.ops.index_vectors import count
 from graphwright.ops.shape_math import constant_ints
@@ -140,6 +140,8 @@ def _same_shaped_input(value: Value) -> Value | None:
 @rule(any_of("Shape Size ZerosLike OnesLike")(x))
 def read_earlier_shape(b: RuleBuilder, node: Node, x: Value) -> Value | None:
     """A shape is read upstream, where it is read already or where that saves computing a tensor."""
+    if x.dtype is dtypes.variant:
+        return None  # the zeros of a list depend on more than its shape
     is_only_measured = len(x.uses) == 1 and x.node not in x.node.graph.pinned
     earlier: Value | None = x
     for _ in range(_FARTHEST):
