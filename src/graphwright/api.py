@@ -102,9 +102,9 @@ def optimize(
             from graphwright.report.page import render
 
             progress("report")
-            original = read_model(source, chosen.tags, prefix).module
+            original = build_item(read_model(source, chosen.tags, prefix), "", kind, chosen, Log())
             with staged(page) as draft:
-                draft.write_text(render(item.id, result, original, loaded.module), "utf-8")
+                draft.write_text(render(result, original, item), "utf-8")
     return result
 
 

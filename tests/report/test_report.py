@@ -52,7 +52,7 @@ def test_the_page_tells_what_was_done_and_declined(tmp_path):
 
 def test_a_call_is_drawn_as_its_body(tmp_path):
     model = save_v2(tmp_path / "m", lambda m, x: tf.tanh(x), tf.TensorSpec([3]))
-    assert page_for(model, tmp_path).count(">Tanh</text>") == 2
+    assert page_for(model, tmp_path).count('"ops">Tanh<') == 2
 
 
 def test_a_large_flat_graph_gets_few_boxes(tmp_path):

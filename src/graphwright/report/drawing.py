@@ -12,7 +12,7 @@ _Point: TypeAlias = tuple[float, float]
 _WIDTH, _HEIGHT = 156, 36
 _COLUMN, _ROW = 170, 58
 _SPACING = 100
-_LETTERS = 23
+_LETTERS = 22
 _LOOSE_PER_ROW = 3
 
 

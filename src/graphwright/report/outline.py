@@ -2,18 +2,24 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from graphwright.analysis import opsets
 from graphwright.analysis.calls import callees, is_call
-from graphwright.ir import Graph, Module, Node, Value
+from graphwright.formats.metagraph import node_name
+from graphwright.ir import Node, Value
 from graphwright.ir.traversal import topological
+from graphwright.item.item import Item
+from graphwright.item.selection import nodes_run_by
 
 MOST_BOXES = 48
 _MOST_PARTS = 24
 _MOST_NODES = 200_000
 _DEEPEST_CALL = 12
+_WEIGHTS = opsets.VARIABLE | {"Const"}
+_READS = ("ReadVariableOp", "Identity", "NoOp")
 
 
 class _Leaf(NamedTuple):
@@ -41,10 +47,12 @@ class _Group(NamedTuple):
     """How many parts of their names the members are known to share."""
 
 
-def outline(module: Module) -> Outline:
-    """Constants are left out, and a call is shown as its body."""
-    leaves: list[_Leaf] = []
-    _flatten(module.main, [], {}, leaves, 0)
+def outline(item: Item) -> Outline:
+    """What leads from the inputs to the outputs, without weights. A call is shown as its body."""
+    main, leaves = item.module.main, list[_Leaf]()
+    inputs = [main.nodes[node_name(name)] for name in item.feeds]
+    run = [node for entry in item.entries.values() for node in nodes_run_by(main, entry)]
+    _flatten(dict.fromkeys(inputs + run), [], {}, leaves, 0)
     groups = sorted(_partition(leaves))
     box_of = {member: box for box, group in enumerate(groups) for member in group.members}
     edges = {(box_of[s], box_of[index]) for index, leaf in enumerate(leaves) for s in leaf.sources}
@@ -56,29 +64,35 @@ def outline(module: Module) -> Outline:
 
 
 def _flatten(
-    graph: Graph, prefix: list[str], made_by: dict[Value, int], leaves: list[_Leaf], depth: int
+    nodes: Collection[Node],
+    prefix: list[str],
+    made_by: dict[Value, int],
+    leaves: list[_Leaf],
+    depth: int,
 ) -> None:
-    """Append a graph's nodes to `leaves`, and note in `made_by` which computes each value."""
+    """Append the nodes to `leaves`, and note in `made_by` which computes each value."""
     done: dict[Node, int] = {}
-    for node in topological(graph):
-        if node.op == "Const" or node.op.startswith("#"):
+    for node in topological(nodes):
+        only_reads = node.op in _READS and made_by.keys().isdisjoint(node.inputs)
+        if only_reads or node.op in _WEIGHTS or node.op.startswith("#"):
             continue
-        path = prefix + node.name.split("/")
+        scopes = node.name.split("/")
+        path = prefix + [scope for scope in scopes if scope not in opsets.PARTITIONED_CALL]
         body = (
-            graph.module.function(callees(node)[0].name)
+            node.graph.module.function(callees(node)[0].name)
             if is_call(node) and callees(node)
             else None
         )
         if body is not None and depth < _DEEPEST_CALL and len(leaves) < _MOST_NODES:
             inner = _carried(zip(body.param_values, node.inputs), made_by)
-            _flatten(body, path, inner, leaves, depth + 1)
+            _flatten(list(body), path, inner, leaves, depth + 1)
             made_by |= _carried(zip(node.outputs, body.result_values), inner)
             continue
         sources = [made_by[value] for value in node.inputs if value in made_by]
         sources += [done[before] for before in node.controls if before in done]
         done[node] = len(leaves)
         made_by |= dict.fromkeys(node.outputs, len(leaves))
-        leaves.append(_Leaf(path, node.op, sources))
+        leaves.append(_Leaf(path or scopes, node.op, sources))
 
 
 def _carried(pairs: Iterable[tuple[Value, Value]], made_by: dict[Value, int]) -> dict[Value, int]:

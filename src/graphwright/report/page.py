@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from graphwright.ir import Module
+from graphwright.item.item import Item
 from graphwright.log import Log
 from graphwright.pipeline import PASSES
 from graphwright.report.drawing import draw
@@ -23,8 +23,8 @@ _HEAD = Markup(
 )
 
 
-def render(name: str, result: Result, before: Module, after: Module) -> str:
-    log, title = result.log, f"Graphwright report: {name}"
+def render(result: Result, before: Item, after: Item) -> str:
+    log, title = result.log, f"Graphwright report: {after.id}"
     summaries = STEPS | {entry.name: entry.summary for entry in PASSES}
     summaries |= {rule.name: rule.summary for rule in RULES}
     rewrites = [(rule, n, summaries.get(rule, "")) for rule, n in log.rewrites.most_common()]
@@ -60,18 +60,18 @@ def _cards(result: Result) -> Markup:
     return tag("div", *cards, class_="cards")
 
 
-def _pictures(before: Module, after: Module, log: Log) -> list[Markup]:
+def _pictures(before: Item, after: Item, log: Log) -> list[Markup]:
     try:
         pictures = [
-            tag("div", tag("h3", title), draw(outline(module)), class_="picture")
-            for title, module in (("Before", before), ("After", after))
+            tag("div", tag("h3", title), draw(outline(item)), class_="picture")
+            for title, item in (("Before", before), ("After", after))
         ]
     except ImportError:
         log.note("The report has no pictures. For those, run `pip install fast-sugiyama`.")
         return []
     legend = (
         "A box is a name scope, with its main op and the number of other nodes. Point at one to "
-        "see more. Constants are left out, and a call is shown as its body."
+        "see more. Weights and whatever no output needs are left out; a call shows its body."
     )
     return [tag("h2", "The graph"), tag("p", legend), tag("div", *pictures, class_="pair")]
 
