@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Everything else may change in any release.
 """
 
-from graphwright.api import check, inspect, optimize
+from graphwright.api import check, inspect, optimize, raise_control_flow
 from graphwright.errors import (
     GraphwrightError,
     LimitError,
@@ -33,4 +33,5 @@ __all__ = [
     "check",
     "inspect",
     "optimize",
+    "raise_control_flow",
 ]

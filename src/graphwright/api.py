@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphwright.analysis.census import count_ops
+from graphwright.controlflow.raising import NodeFilter, chooses_anything, node_filter
 from graphwright.errors import OutputError, UsageError
 from graphwright.formats.checkpoint import Checkpoint
 from graphwright.formats.destination import check_destination, staged
@@ -106,6 +107,21 @@ def optimize(
             with staged(page) as draft:
                 draft.write_text(render(result, original, item), "utf-8")
     return result
+
+
+def raise_control_flow(
+    model: Any, out: PathLike | None = None, *, only: str | NodeFilter | None = None, **options: Any
+) -> Result:
+    """Turn v1 control flow into If, Case and While, and TensorArrays into lists, and no more.
+
+    `only` is an attribute's name, or a predicate on a node's `name`, `op`, `device` and `attrs`.
+    If it chooses nothing, the model is unchanged. The other keywords are those of `optimize`.
+    """
+    with open_source(model) as source:
+        module = read_model(source, Options(tags=options.get("tags")).tags).module
+        wanted = chooses_anything(module, node_filter(only))
+    passes = ["prune", "raise", "lists", "stacks", "controls"] if wanted else []
+    return optimize(model, out, raise_only=only, passes=passes, **options)
 
 
 def check(

@@ -24,6 +24,10 @@ class Log:
     """Why a pass or rule left something alone, by (pass or rule, node or region)."""
     notes: list[str] = field(default_factory=list)
 
+    def forget_declined(self, by: str) -> None:
+        """For a pass that is about to look at everything again."""
+        self.declined = {key: reason for key, reason in self.declined.items() if key[0] != by}
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)

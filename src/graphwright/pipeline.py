@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from graphwright.analysis.calls import scopes
+from graphwright.analysis.calls import callers, private_bodies, scopes
 from graphwright.analysis.census import count_ops
 from graphwright.errors import GraphwrightError, PassError
 from graphwright.ir import Module
-from graphwright.ir.verify import verify
+from graphwright.ir.verify import BrokenGraphError, verify
 from graphwright.item.item import Item
 from graphwright.item.placement import clear_placement
 from graphwright.log import Log, PassRun
@@ -36,6 +36,7 @@ from graphwright.passes.strip_debug import strip_debug
 from graphwright.passes.transposes import transposes
 from graphwright.passes.variants import variants
 from graphwright.rewrite import Rule
+from graphwright.rewrite.bodies import fits
 from graphwright.rewrite.engine import STEPS, RuleSet
 from graphwright.rules import RULES
 
@@ -193,3 +194,6 @@ def _run_pass(entry: Pass, context: Context, failed: set[Pass]) -> bool:
 def _verify(module: Module) -> None:
     for scope in scopes(module):
         verify(scope.graph)
+        for node in callers(scope.graph):
+            if not all(fits(node, body) for body in private_bodies(node)):
+                raise BrokenGraphError(f"{node} does not fit its bodies")

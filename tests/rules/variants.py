@@ -4,6 +4,7 @@ from oracle import tf
 from rules.notation import Built, Input
 
 from graphwright.ir import dtypes
+from graphwright.ops import signature_of
 
 EFFECTS = ("Assert", "AssignVariableOp")
 _MOST_INNER_NODES = 8
@@ -29,7 +30,9 @@ class Variants(Built):
     def _has_value(self, name):
         """Whether the node's first output is used, and is something that can be fetched."""
         nodes = self.original.graph_def.node
-        is_handle = any(node.name == name and "shared_name" in node.attr for node in nodes)
+        [op] = [node.op for node in nodes if node.name == name]
+        types = [argument.type for argument in signature_of(op).outputs[:1]]
+        is_handle = dtypes.resource in types or dtypes.variant in types
         return not is_handle and any(name in node.input for node in nodes)
 
     def _copy(self):

@@ -23,10 +23,13 @@ from graphwright.rewrite.inlining import running_nodes
 from graphwright.rewrite.ordering import live_effects_before
 from graphwright.rewrite.pruning import prune_graph
 
+_MOST_NOTES = 3
 _CONVERTERS = ("xla", "tflite", "onnx")
 
 
 def emit_control_flow(module: Module, options: Options, log: Log) -> None:
+    if options.control_flow == "functional":
+        _report_leftovers(log)
     if not module.library:
         return
     for scope in scopes(module):
@@ -44,6 +47,15 @@ def emit_control_flow(module: Module, options: Options, log: Log) -> None:
             _give_controls_a_node(graph)
             stateful = any(map(_is_stateful, graph.nodes.values()))
             graph.declared_stateful = stateful or (graph.declared_stateful and not graph.private)
+
+
+def _report_leftovers(log: Log) -> None:
+    passes = ("raise", "lists", "stacks")
+    left = [(name, why) for (by, name), why in log.declined.items() if by in passes]
+    for name, reason in left[:_MOST_NOTES]:
+        log.note(f"At {name!r} {reason}.")
+    if more := left[_MOST_NOTES:]:
+        log.note(f"{len(more)} more parts of v1 control flow stay. --json or --report lists them.")
 
 
 def _lower(module: Module, everything: bool, log: Log) -> None:
@@ -69,7 +81,7 @@ def _describe(node: Node, scope: Scope, options: Options) -> None:
     if not bodies:
         return
     declared = dict(zip(node.outputs, node["output_shapes"]))
-    if node.op in opsets.WHILE and node not in graph.pinned:
+    if node.op in opsets.WHILE and node not in graph.pinned and not node.sealed:
         arrange_loop(node, *bodies)
         declared |= dict.fromkeys(node.outputs[:2], ShapeAttr(()))
     shapes = [

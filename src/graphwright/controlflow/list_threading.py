@@ -23,8 +23,9 @@ from graphwright.rewrite.inlining import replace_with_values
 _State = dict[Store, Value]
 
 
-def convert_stores(found: list[Scope], op: str, log: Log) -> None:
+def convert_stores(found: list[Scope], op: str, name: str, log: Log) -> None:
     """Convert what each node of this op creates, where all that is done with it is known."""
+    log.forget_declined(name)
     for scope in found:
         graph = scope.graph
         if scope.gradients:
@@ -37,10 +38,9 @@ def convert_stores(found: list[Scope], op: str, log: Log) -> None:
             try:
                 threader.add(find_stores(creator))
             except Declined as reason:
-                log.declined["lists", creator.name] = f"the {op} stays: {reason}"
+                log.declined[name, creator.name] = f"the {op} stays: {reason}"
             else:
-                log.declined.pop(("lists", creator.name), None)
-                log.rewrites["lists"] += 1
+                log.rewrites[name] += 1
         threader.run()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import MAX_NESTING, private_bodies
+from graphwright.analysis.calls import MAX_NESTING, callees, private_bodies, referrers, scopes
 from graphwright.analysis.entries import Entries
 from graphwright.controlflow.conditionals import Conditional, innermost_groups
 from graphwright.controlflow.conditions import Conditions
@@ -13,15 +13,36 @@ from graphwright.controlflow.frames import Frame, find_frames
 from graphwright.controlflow.legacy_arrays import upgrade_legacy_arrays
 from graphwright.controlflow.loops import raise_loop
 from graphwright.controlflow.triggers import replace_triggers
-from graphwright.errors import UsageError
-from graphwright.ir import Graph, Node
+from graphwright.errors import NotFoundError, UsageError
+from graphwright.ir import Graph, Module, Node
 from graphwright.log import Log
-from graphwright.ops import CannotBuild
+from graphwright.ops import CannotBuild, signature_of
 from graphwright.rewrite import Declined
 from graphwright.rewrite.bodies import recast
 from graphwright.rewrite.pruning import prune_graph
 
 NodeFilter = Callable[[Node], bool]
+
+
+def node_filter(only: str | NodeFilter | None) -> NodeFilter:
+    """From the option `raise_only`: an attribute's name, a predicate, or None for everything."""
+    if isinstance(only, str):
+        return lambda node: only in node.attrs
+    return only or _everything
+
+
+def chooses_anything(module: Module, chosen: NodeFilter) -> bool:
+    """Whether there is work to do. Raises NotFoundError for a call to a missing function."""
+    graphs = [scope.graph for scope in scopes(module)]
+    for node in (node for graph in graphs for node in referrers(graph)):
+        names = [ref.name for ref in callees(node)] if node.signature else [node.op]
+        for name in names:
+            if name not in module.library and signature_of(name) is None:
+                raise NotFoundError(
+                    f"Node {node.name!r} calls {name!r}, which is not in the function library. "
+                    "Add the function, or use `optimize`, which leaves unknown ops alone."
+                )
+    return any(chosen(node) for graph in graphs for node in graph.find(opsets.V1_CONTROL_FLOW))
 
 
 def raise_graph(graph: Graph, chosen: NodeFilter, log: Log) -> None:
@@ -73,7 +94,6 @@ def _raise_loops(graph: Graph, chosen: NodeFilter, log: Log) -> list[Graph]:
         entries.inherit([node for node in new if node not in entries.reaching], frame.nodes)
         frame.parent.nodes += new
         bodies += [body for node in new if node.op == "While" for body in private_bodies(node)]
-        log.declined.pop(("raise", frame.name), None)
         log.rewrites["raise_loop"] += 1
     return bodies
 
@@ -99,7 +119,6 @@ def _raise_conditionals(graph: Graph, chosen: NodeFilter, log: Log) -> None:
             except (Declined, CannotBuild) as reason:
                 log.declined["raise", merges[0].name] = f"the conditional stays: {reason}"
             else:
-                log.declined.pop(("raise", merges[0].name), None)
                 log.rewrites["raise_conditional"] += 1
         _retire_switches(graph)
 

@@ -12,4 +12,4 @@ def lists(context: Context) -> None:
         for creator in scope.graph.find(CREATORS):
             if not creator.sealed and sharpen_element_shape(creator, owner_of):
                 context.log.rewrites["element_shape"] += 1
-    convert_stores(found, "TensorArrayV3", context.log)
+    convert_stores(found, "TensorArrayV3", "lists", context.log)

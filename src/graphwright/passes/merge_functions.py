@@ -51,6 +51,7 @@ def _structure(function: Function) -> Hashable:
         (
             node.op,
             node.device,
+            tuple(value.dtype for value in node.outputs),
             frozenset(item for item in node.attrs.items() if not _is_a_name(node, item[0])),
             node.extra if node.op in (PARAM, RESULT) else b"",
             tuple((place[value.node], value.index) for value in node.inputs),

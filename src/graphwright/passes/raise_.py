@@ -1,16 +1,12 @@
 from graphwright.analysis.calls import scopes
-from graphwright.controlflow.raising import raise_graph
-from graphwright.ir import Node
+from graphwright.controlflow.raising import node_filter, raise_graph
 from graphwright.passes.context import Context
 
 
 def raise_(context: Context) -> None:
     """Turn Switch and Merge frames into If, Case and While."""
-    only = context.options.raise_only
-
-    def chosen(node: Node) -> bool:
-        return only is None or (only in node.attrs if isinstance(only, str) else bool(only(node)))
-
+    chosen = node_filter(context.options.raise_only)
+    context.log.forget_declined("raise")
     for scope in scopes(context.module):
         if not scope.gradients:
             raise_graph(scope.graph, chosen, context.log)

@@ -5,4 +5,4 @@ from graphwright.passes.context import Context
 
 def stacks(context: Context) -> None:
     """Turn the stacks of loop gradients into TensorLists, or into the one value that they hold."""
-    convert_stores(scopes(context.module), "StackV2", context.log)
+    convert_stores(scopes(context.module), "StackV2", "stacks", context.log)
