@@ -63,6 +63,16 @@ def write_start(meta, checkpoint, prefix):
         saver.save(session, str(prefix), write_state=False)
 
 
+def bypass_iterators(feeds, meta):
+    """Where some of an iterator's outputs are fed, its labels must be too."""
+    longest = max((value.shape for value in feeds.values()), key=len)
+    for node in meta.graph_def.node:
+        if node.op == "IteratorGetNext" and f"{node.name}:0" in feeds:
+            for port, dtype in enumerate(node.attr["output_types"].list.type):
+                labels = np.ones(longest, tf.as_dtype(dtype).as_numpy_dtype)
+                feeds.setdefault(f"{node.name}:{port}", labels)
+
+
 def complete(feeds, meta, needed):
     """Add what only training needs: small rates, and random labels."""
     random, batch = np.random.default_rng(0), next(len(v) for v in feeds.values() if v.ndim)
@@ -105,6 +115,7 @@ def trained_variables(scratch):
 def measure(folder, case, math, scratch):
     meta, checkpoint, feeds, watched = read_case(folder, case)
     write_start(meta, checkpoint, scratch / "before")
+    bypass_iterators(feeds, meta)
     result = graphwright.optimize(
         scratch / "before.meta",
         scratch / "after.meta",

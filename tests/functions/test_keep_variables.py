@@ -34,6 +34,27 @@ def scan(m, x):
     return tf.scan(lambda h, v: tf.tanh(m.dense(h)) * v, tf.transpose(x, [1, 0, 2]))
 
 
+def two_loops(m, x):
+    """Their conditions are the same, but their gradients keep different things."""
+
+    def repeat(step, start):
+        count = tf.shape(start)[0]
+        return tf.while_loop(lambda i, h: i < count, lambda i, h: (i + 1, step(h)), [0, start])[1]
+
+    return repeat(lambda h: tf.sin(h) * tf.cos(h), repeat(tf.tanh, m.dense(x)))
+
+
+def one_loop_twice(m, x):
+    @tf.function(autograph=False)
+    def pair(a, b):
+        def step(i, a, b):
+            return i + 1, tf.sin(a), tf.cos(tf.tanh(b))
+
+        return tf.while_loop(lambda i, a, b: i < tf.shape(a)[0], step, [0, a, b])[1:]
+
+    return pair(m.dense(x), x)[0] + pair(x, m.dense(x))[1]
+
+
 def branch(m, x):
     return tf.cond(tf.reduce_sum(m.w) > 0, lambda: m.dense(x), lambda: x * m.b)
 
@@ -54,6 +75,8 @@ MODELS = {
     "stop_gradient": lambda m, x: m.dense(x) * tf.stop_gradient(m.dense(x)),
     "same_result_twice": lambda m, x: tf.add(*tf.function(lambda v: (v + 0, v + 0))(m.dense(x))),
     "loop": loop,
+    "two_loops": two_loops,
+    "one_loop_twice": one_loop_twice,
     "scan": scan,
     "branch": branch,
     "ties": ties,

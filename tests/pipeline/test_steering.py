@@ -86,6 +86,15 @@ def test_a_config_chooses_the_passes(fields, expected):
     assert not optimized.result.notes
 
 
+def test_a_config_can_strip_debug_ops():
+    def make(s):
+        return tf.check_numerics(s.feed(noise(3)), "finite") + 1
+
+    for switch, left in ("ON", 0), ("OFF", 1):
+        config = RewriterConfig(debug_stripper=switch)
+        assert check(make, rewriter_config=config).ops["CheckNumerics"] == left
+
+
 def test_a_config_sets_the_limits_unless_they_are_given():
     config = RewriterConfig(min_graph_nodes=100, function_optimization="AGGRESSIVE")
     assert not done(check(wasteful, rewriter_config=config))

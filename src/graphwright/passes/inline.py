@@ -1,3 +1,4 @@
+from graphwright.analysis import opsets
 from graphwright.analysis.calls import (
     callee_order,
     callees,
@@ -39,6 +40,8 @@ def inline(context: Context) -> None:
         is_custom = node.get("_gradient_op_type", "").startswith("Custom")
         if node.graph in differentiated and (is_custom or body.name in module.untouchable):
             return "it has a custom gradient"
+        if node.graph in differentiated and body.find(opsets.FUNCTIONAL):
+            return "Python cannot differentiate two copies of an If or a While in different ways"
         if body.name in module.exported and weight(body) > MAX_GROWTH_BYTES:
             return "it is large, and the object graph needs it anyway"
         return _marked_to_stay(node, body, context.options.ignore_noinline)

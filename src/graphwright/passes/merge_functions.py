@@ -1,6 +1,6 @@
 from collections.abc import Hashable
 
-from graphwright.analysis.calls import callee_order, callees, callers
+from graphwright.analysis.calls import callee_order, callees, callers, scopes
 from graphwright.ir import Function, Node
 from graphwright.ir.graph import PARAM, RESULT
 from graphwright.ir.traversal import topological
@@ -14,6 +14,8 @@ def merge_functions(context: Context) -> None:
     """Keep one of each set of functions that differ only in names."""
     module = context.module
     order, recursive = callee_order(module)
+    # Python's gradient of an If or a While adds functions whose names it derives from the bodies'.
+    apart = recursive | {scope.graph.name for scope in scopes(module) if scope.gradients}
     levels: dict[str, int] = {}
     calls: dict[str, list[Node]] = {}
     by_level: dict[int, list[Function]] = {}
@@ -22,7 +24,7 @@ def merge_functions(context: Context) -> None:
         for name, node in names:
             calls.setdefault(name, []).append(node)
         levels[graph.name] = 1 + max((levels.get(name, 0) for name, _ in names), default=0)
-        if isinstance(graph, Function) and graph.name not in recursive and _may_merge(graph):
+        if isinstance(graph, Function) and graph.name not in apart and _may_merge(graph):
             by_level.setdefault(levels[graph.name], []).append(graph)
     for _, functions in sorted(by_level.items()):  # callers match once their callees are merged
         kept: dict[Hashable, Function] = {}
@@ -36,8 +38,7 @@ def merge_functions(context: Context) -> None:
 
 
 def _may_merge(function: Function) -> bool:
-    module = function.module
-    if function.name in module.exported or not may_specialize(module, function.name):
+    if not may_specialize(function.module, function.name):
         return False
     unknown = any(n.signature is None and n.op[:1] != "#" for n in function.nodes.values())
     return not unknown and not has_own_state(function)

@@ -20,7 +20,7 @@ _SWITCHES = {
     "remapping": "remap",
 }
 _WITHOUT_COUNTERPART = frozenset(
-    """shape layout memory pin_to_host autoparallel scoped_allocator debug_stripper
+    """shape layout memory pin_to_host autoparallel scoped_allocator
     auto_mixed_precision auto_mixed_precision_cpu auto_mixed_precision_mkl
     auto_mixed_precision_onednn_bfloat16""".split()  # noqa: SIM905
 )
@@ -42,6 +42,8 @@ def with_rewriter_config(options: Options, log: Log) -> Options:
 
     custom = dict(fields.pop("custom_optimizers", ()))
     listed = list(fields.pop("optimizers", ())) or ["default"]
+    if fields.pop("debug_stripper", "") == "ON" and listed == ["default"]:
+        listed.insert(0, "debug_stripper")
     listed += [name for name in custom if name not in listed]
     unused = [f"optimizers: {name}" for name in listed if name in _WITHOUT_COUNTERPART]
     unused += [f"the parameters of {name}" for name in custom if name in ours and custom[name]]
@@ -76,7 +78,8 @@ def _counterparts() -> dict[str, list[str]]:
         "common_subgraph_elimination": ["cse"],
         "dependency": ["controls"],
         "loop": ["dead_branches", "regions"],
-        "arithmetic": [],
+        "debug_stripper": ["strip_debug"],
+        "arithmetic": ["transposes", "parallel_layers"],
         "remap": [],
     }
     for rule in RULES:
