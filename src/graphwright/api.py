@@ -65,11 +65,11 @@ def optimize(
         progress("read")
         loaded = read_model(source, chosen.tags, prefix)
         _check_destinations(source, loaded, path, page, force)
-        before = Figures(count_ops(loaded.module), input_size(source, loaded))
         kind = loaded.kind if path is None else kind_for(path)
         item = build_item(
             loaded, source.origin.name if source.origin else "graph", kind, chosen, log
         )
+        before = Figures(count_ops(loaded.module), input_size(source, loaded))
         for tags in loaded.other_tags:
             log.note(f'The graph tagged "{",".join(tags)}" is left out. Choose it with --tags.')
         new_names(item, chosen)  # a bad name is reported before any work is done

@@ -118,6 +118,8 @@ def both(folder, **options):
         folder / "before", folder / "after", keep_variables=True, strict=True, **options
     )
     assert result.after.ops["Identity"] < result.before.ops["Identity"]
+    again = graphwright.optimize(folder / "after", folder / "twice", keep_variables=True, **options)
+    assert again.after == result.after
     return [tf.saved_model.load(str(folder / name)) for name in ("before", "after")]
 
 

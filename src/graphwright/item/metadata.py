@@ -58,7 +58,7 @@ def drop_stale_metadata(item: Item) -> None:
     meta.drop_stale_entries(exists, variables & whole)
     ops = {op for op, nodes in main.by_op.items() if nodes}
     for entry in module.library.values():
-        ops.update(entry.by_op if isinstance(entry, Function) else entry.mentions())
+        ops.update([node.op for node in entry] if isinstance(entry, Function) else entry.mentions())
     meta.keep_op_descriptions(ops)
 
 

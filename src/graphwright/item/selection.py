@@ -42,6 +42,8 @@ def build_item(model: Model, id: str, out_kind: Kind, options: Options, log: Log
     )
     keeps_saver = (keeps_objects or has_foreign_state) and state.checkpoint and not state.by_name
     if keeps_objects:
+        model.module.exported = meta.object_functions
+        model.module.untouchable = frozenset(function for function, _ in meta.captured_tensors)
         keep_ops += _present(main, meta.object_constants)
     return Item(
         id,

@@ -13,13 +13,9 @@ from graphwright.rewrite.pruning import prune_graph, prune_library
 
 
 def begin(context: Context) -> None:
-    item, module = context.item, context.module
-    meta = item.model.meta
-    if meta.has_objects and context.options.keep_variables and item.out_kind == "SavedModel":
-        module.exported = meta.object_functions
-        module.untouchable = frozenset(function for function, _ in meta.captured_tensors)
-    else:
-        meta.drop_objects()
+    item = context.item
+    if not (context.options.keep_variables and item.out_kind == "SavedModel"):
+        item.model.meta.drop_objects()
     open_inputs(item, context.options)
     open_outputs(item)
 
