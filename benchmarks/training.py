@@ -3,7 +3,8 @@
     python benchmarks/training.py CASE_FOLDER ... [--math exact]
 
 A folder holds a model, feeds.npz, and a case.json that lists `train_ops`; others are skipped.
-Random ops get seeds first. Each model is saved and restored in a new session halfway.
+Random ops get seeds first. Each model is saved and restored in a new session halfway. The
+exit status is 1 if a model differs although its original repeats its own results.
 """
 
 import argparse
@@ -87,7 +88,7 @@ def complete(feeds, meta, needed):
 
 
 def train(prefix, feeds, watched, train_ops):
-    """The watched tensors before each step."""
+    """By name, the watched tensors before each step, and the variables after the last."""
     history, checkpoint = [], str(prefix)
     for _ in range(2):
         with new_session() as session:
@@ -98,18 +99,16 @@ def train(prefix, feeds, watched, train_ops):
                 for train_op in train_ops:
                     session.run(train_op, feeds)
             checkpoint = saver.save(session, f"{prefix}-trained", write_meta_graph=False)
-    return [np.array(series, np.float64) for series in zip(*history)]
+    found = {name: np.float64(series) for name, series in zip(watched, zip(*history))}
+    for key, _ in tf.train.list_variables(checkpoint):
+        found[key] = np.float64(tf.train.load_variable(checkpoint, key))
+    return found
 
 
-def trained_variables(scratch):
-    """For each model, the first and last value of each variable that the optimized one has."""
-    start, *ends = (
-        tf.train.load_checkpoint(str(scratch / name))
-        for name in ("before", "before-trained", "after-trained")
-    )
-    keys = sorted(ends[1].get_variable_to_shape_map())
-    for end in ends:
-        yield [np.float64([start.get_tensor(key), end.get_tensor(key)]) for key in keys]
+def difference(expected, actual):
+    """The largest error in any tensor, as a fraction of its largest magnitude."""
+    pairs = [(expected[name], series) for name, series in actual.items()]
+    return np.max([np.abs(new - old).max() / (np.abs(old).max() or 1) for old, new in pairs])
 
 
 def measure(folder, case, math, scratch):
@@ -125,15 +124,12 @@ def measure(folder, case, math, scratch):
         strict=True,
     )
     complete(feeds, meta, result.inputs)
-    before, after = (
-        train(scratch / name, feeds, watched, case["train_ops"]) for name in ("before", "after")
-    )
-    for series, trained in zip((before, after), trained_variables(scratch)):
-        series += trained
-    scales = [np.abs(series).max() or 1 for series in before]
-    moved = max(np.abs(old[-1] - old[0]).max() / scale for old, scale in zip(before, scales))
-    error = np.max([np.abs(new - old).max() / s for old, new, s in zip(before, after, scales)])
-    return result.before.ops.total(), result.after.ops.total(), moved, error
+    run = feeds, watched, case["train_ops"]
+    expected = train(scratch / "before", *run)
+    error = difference(expected, train(scratch / "after", *run))
+    # A graph that updates a reference variable while it is still being read races with itself.
+    noise = difference(expected, train(scratch / "before", *run)) if error else 0
+    return result.before.ops.total(), result.after.ops.total(), error, noise
 
 
 def main():
@@ -142,7 +138,7 @@ def main():
     parser.add_argument("--math", default="safe")
     given = parser.parse_args()
     tf.logging.set_verbosity(tf.logging.ERROR)
-    print("| Model | Nodes | Optimized | Training moves them by | Largest difference |")
+    print("| Model | Nodes | Optimized | Largest difference | Original against itself |")
     print("|---|--:|--:|--:|--:|")
     failed = False
     for folder in given.folders:
@@ -151,9 +147,10 @@ def main():
             continue
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                before, after, moved, error = measure(folder, case, given.math, Path(scratch))
-            print(f"| {folder.name} | {before} | {after} | {moved:.0e} | {error:.0e} |", flush=True)
-            failed |= not error <= TOLERANCE
+                before, after, error, noise = measure(folder, case, given.math, Path(scratch))
+            figures = f"{error:.0e} | {noise:.0e}" if error else "0 |"
+            print(f"| {folder.name} | {before} | {after} | {figures} |", flush=True)
+            failed |= not (error <= TOLERANCE or noise > TOLERANCE)
         except (tf.errors.OpError, graphwright.GraphwrightError, ValueError) as error:
             print(f"| {folder.name} | failed: {' '.join(str(error).split())[:300]} |", flush=True)
             failed = True
