@@ -37,7 +37,7 @@ from graphwright.passes.transposes import transposes
 from graphwright.passes.variants import variants
 from graphwright.rewrite import Rule
 from graphwright.rewrite.bodies import fits
-from graphwright.rewrite.engine import STEPS, RuleSet
+from graphwright.rewrite.rule_set import STEPS, RuleSet
 from graphwright.rules import RULES
 
 MAX_ROUNDS = 30

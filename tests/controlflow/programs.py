@@ -75,7 +75,8 @@ class Program:
             return tf.switch_case(self.trips, [branch] * 3)
         # TensorFlow can hang on a Case within v1 control flow, so this is the lowered form.
         attrs = {"T": tf.AttrValue(type=1), "num_outs": tf.AttrValue(i=3)}
-        ports = a.graph.create_op("_SwitchN", [a + b, self.trips + 0], attrs=attrs).outputs
+        inputs = [a + b, self.trips + 0]
+        ports = a.graph.create_op("_SwitchN", inputs, name="choose", attrs=attrs).outputs
         value, index = tf.raw_ops.Merge(inputs=[tf.tanh(ports[2]), -ports[0], ports[1]])
         return tf.reshape(value, [3]), b + tf.cast(index, tf.float32)
 

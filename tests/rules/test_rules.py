@@ -7,7 +7,7 @@ from rules.notation import build, read_cases
 from rules.variants import EFFECTS, Variants
 
 import graphwright
-from graphwright.rewrite.engine import STEPS
+from graphwright.rewrite.rule_set import STEPS
 from graphwright.rules import RULES
 
 CASES = read_cases()

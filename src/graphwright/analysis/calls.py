@@ -65,7 +65,9 @@ def callees(node: Node) -> list[FuncRef]:
     if is_direct_call(node):
         bound = node.signature.attr_kinds
         return [FuncRef(node.op, tuple(sorted(i for i in node.attrs.items() if i[0] in bound)))]
-    refs = [node.get(name) for name in callee_attrs(node.op)]
+    if not (names := callee_attrs(node.op)):
+        return []
+    refs = [node.get(name) for name in names]
     refs = list(refs[0] or ()) if node.op in opsets.CASE else refs
     return refs if all(isinstance(ref, FuncRef) for ref in refs) else []
 
@@ -99,7 +101,8 @@ def is_marked_for_xla(node: Node) -> bool:
 
 def referrers(graph: Graph) -> list[Node]:
     """The nodes that may name a function."""
-    return graph.find([op for op in graph.by_op if may_name_function(op)])
+    ops = [op for op, nodes in graph.by_op.items() if nodes and may_name_function(op)]
+    return graph.find(ops) if ops else []
 
 
 def callers(graph: Graph) -> list[Node]:
@@ -120,6 +123,10 @@ def named_functions(node: Node) -> Iterator[str]:
 
 def reference_counts(module: Module) -> Counter[str]:
     """For each reachable function, the number of places that name it."""
+    return module.journal.until_next_edit("counts", lambda: _count_references(module)).copy()
+
+
+def _count_references(module: Module) -> Counter[str]:
     variants: dict[object, list[str]] = {}
     for name, function in module.library.items():
         if "api_implements" in function.attrs:
@@ -146,6 +153,10 @@ def scopes(module: Module) -> list[Scope]:
 
     Functions that only datasets or unknown ops run are left out, and so stay as they are.
     """
+    return module.journal.until_next_edit("scopes", lambda: _find_scopes(module))[:]
+
+
+def _find_scopes(module: Module) -> list[Scope]:
     found = {"": Scope(module.main)}
     pending = [(found[""], 0)]
 
@@ -185,6 +196,10 @@ def owners(found: Iterable[Scope]) -> dict[Graph, Node]:
 
 def callee_order(module: Module) -> tuple[list[Graph], set[str]]:
     """The graphs to optimize with callees first, and the names of those that may recurse."""
+    return module.journal.until_next_edit("order", lambda: _order_callees(module))
+
+
+def _order_callees(module: Module) -> tuple[list[Graph], set[str]]:
     graphs = {scope.graph.name: scope.graph for scope in scopes(module)}
     calls = {
         name: {ref.name: None for n in callers(graph) for ref in callees(n) if ref.name in graphs}

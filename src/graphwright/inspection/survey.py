@@ -31,7 +31,7 @@ from graphwright.passes.context import Context
 from graphwright.passes.finish import begin
 from graphwright.passes.inline import inline
 from graphwright.passes.prune import prune
-from graphwright.rewrite.engine import RuleSet
+from graphwright.rewrite.rule_set import RuleSet
 
 _MOST_SUGGESTED_OUTPUTS = 8
 _CONTROL_FLOW = opsets.FUNCTIONAL | opsets.V1_CONTROL_FLOW

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from graphwright.ir.attributes import Attrs
@@ -12,6 +13,8 @@ from graphwright.ir.signature import Argument, Signature
 
 if TYPE_CHECKING:
     from graphwright.ir.module import Module
+
+_id = attrgetter("id")
 
 PARAM = "#Param"
 RESULT = "#Result"
@@ -34,7 +37,8 @@ class Graph:
         self.released: dict[Node, None] = {}
         """Nodes that lost a user since then."""
         self.by_op: dict[str, dict[Node, None]] = {}
-        self._record = module.journal.record
+        self.verified = False
+        """The verifier has passed it since its last edit."""
         self._suffixes: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[Node]:
@@ -49,7 +53,8 @@ class Graph:
 
     def find(self, ops: Iterable[str]) -> list[Node]:
         """The nodes of these ops, in order of creation."""
-        return sorted([node for op in ops for node in self.by_op.get(op, ())], key=_id)
+        by_op = self.by_op
+        return sorted([node for op in ops if op in by_op for node in by_op[op]], key=_id)
 
     def unique_name(self, wanted: str) -> str:
         name = wanted
@@ -125,7 +130,7 @@ class Graph:
             key: value for key, value in {**node.attrs, **changes}.items() if value is not None
         }
         if attrs != node.attrs:
-            self.module.journal.assign(node, "attrs", attrs)
+            self._assign(node, "attrs", attrs)
             self.touched[node] = None
 
     def recast(self, node: Node, op: str, signature: Signature | None, attrs: Attrs) -> None:
@@ -135,7 +140,7 @@ class Graph:
         self._record(self._recast, node, *old)
 
     def set_dtype(self, value: Value, dtype: DType) -> None:
-        self.module.journal.assign(value, "dtype", dtype)
+        self._assign(value, "dtype", dtype)
         self.touched[value.node] = None
 
     def set_outputs(self, node: Node, outputs: Iterable[Value | DType]) -> None:
@@ -146,14 +151,14 @@ class Graph:
 
     def set_device(self, node: Node, device: str) -> None:
         if device != node.device:
-            self.module.journal.assign(node, "device", device)
+            self._assign(node, "device", device)
             self.touched[node] = None
 
     def disown(self, node: Node) -> None:
         """Treat a node that does not fit its op's signature as an unknown op."""
         if isinstance(self, Function):
             self.set_attrs(node, **{LABELS: node.output_labels()})
-        self.module.journal.assign(node, "signature", None)
+        self._assign(node, "signature", None)
 
     def pin(self, node: Node) -> None:
         if node not in self.pinned:
@@ -168,7 +173,7 @@ class Graph:
 
     def feed(self, *values: Value) -> None:
         """Mark values as fed, and pin their nodes."""
-        self.module.journal.assign(self, "feeds", self.feeds | set(values))
+        self._assign(self, "feeds", self.feeds | set(values))
         for value in values:
             self.pin(value.node)
             self.touched[value.node] = None
@@ -221,6 +226,14 @@ class Graph:
             self.pin(new)
         self.remove(old)
         self.rename(new, old.name)
+
+    def _record(self, undo: Callable[..., object], *arguments: Any) -> None:
+        self.verified = False
+        self.module.journal.record(undo, *arguments)
+
+    def _assign(self, owner: object, field: str, value: Any) -> None:
+        self.verified = False
+        self.module.journal.assign(owner, field, value)
 
     # The edits themselves, which also serve to undo one another.
 
@@ -354,8 +367,4 @@ class Function(Graph):
                     self.remove(node)
             for node in nodes:
                 self.pin(node)
-            self.module.journal.assign(self, field, tuple(nodes))
-
-
-def _id(node: Node) -> int:
-    return node.id
+            self._assign(self, field, tuple(nodes))

@@ -49,10 +49,19 @@ class Signature:
         return [dtype.ref for dtype in types] if argument.is_ref else types
 
     def input_types(self, attrs: Attrs) -> list[DType]:
-        return [dtype for argument in self.inputs for dtype in self.types_of(argument, attrs)]
+        return self._types(self.inputs, attrs)
 
     def output_types(self, attrs: Attrs) -> list[DType]:
-        return [dtype for argument in self.outputs for dtype in self.types_of(argument, attrs)]
+        return self._types(self.outputs, attrs)
+
+    def _types(self, arguments: tuple[Argument, ...], attrs: Attrs) -> list[DType]:
+        types: list[DType] = []
+        for argument in arguments:
+            if argument.type_attr in attrs and not (argument.number_attr or argument.is_ref):
+                types.append(attrs[argument.type_attr])  # by far the commonest case
+            else:
+                types += self.types_of(argument, attrs)
+        return types
 
     def output_labels(self, attrs: Attrs) -> Iterator[str]:
         """How a function body names each output: "argument:index"."""

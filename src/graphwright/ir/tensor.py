@@ -33,8 +33,8 @@ def bit_patterns(array: Array) -> Array:
 def single_value(array: Array) -> Array | None:
     """The scalar that fills a non-empty array, if one does."""
     stored = compact(array)
-    if not stored.size:
-        return None
+    if stored.size <= 1:
+        return stored.reshape(()) if stored.size else None
     bits = bit_patterns(stored)
     first = bits.flat[:1]
     if (bits.flat[:_HASHED_ELEMENTS] != first).any() or (bits != first).any():

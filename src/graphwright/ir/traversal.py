@@ -32,19 +32,21 @@ def topological(nodes: Graph | Collection[Node]) -> list[Node]:
         stack = [root]
         while stack:
             node = stack[-1]
-            if node in waiting and node not in open_nodes:
-                open_nodes.add(node)
-                for before in reversed(node.predecessors()):
-                    if before in waiting and before.op not in BACK_EDGE_OPS:
-                        if before in open_nodes:
-                            raise _cycle(before)
-                        stack.append(before)
-                continue
-            stack.pop()
             if node in waiting:
+                needed = [
+                    before
+                    for before in node.predecessors()
+                    if before in waiting and before.op not in BACK_EDGE_OPS
+                ]
+                if needed:
+                    if node in open_nodes:
+                        raise _cycle(node)
+                    open_nodes.add(node)
+                    stack += reversed(needed)
+                    continue
                 waiting.remove(node)
-                open_nodes.remove(node)
                 order.append(node)
+            stack.pop()
     return order
 
 

@@ -12,18 +12,22 @@ class BrokenGraphError(Exception):
 
 
 def verify(graph: Graph) -> None:
+    if graph.verified:
+        return
     for node in topological(graph):
         for before in node.predecessors():
             if not before.alive or before.graph is not graph:
                 raise BrokenGraphError(f"{node} needs {before}, which is not in {graph}")
         for value in node.inputs:
-            if value.node.outputs[value.index : value.index + 1] != [value]:
+            outputs = value.node.outputs
+            if value.index >= len(outputs) or outputs[value.index] is not value:
                 raise BrokenGraphError(f"{node} reads an output that {value.node} no longer has")
         if problem := type_mismatch(node):
             raise BrokenGraphError(f"{node} in {graph} {problem}")
     for node in graph.pinned:
         if not node.alive:
             raise BrokenGraphError(f"{node} must stay in {graph} but is gone")
+    graph.verified = True
 
 
 def type_mismatch(node: Node) -> str | None:

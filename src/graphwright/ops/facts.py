@@ -28,8 +28,8 @@ def infer(node: Node) -> bool:
             return set_facts(node.outputs[0], tensor.shape, const=tensor)
     op = lookup(node.op)
     shapes = _per_output(node, op.shape)
-    if op.elements is None and op.contents is None and len(shapes) == 1:
-        return set_facts(node.outputs[0], shapes[0])
+    if len(shapes) == 1 and node.outputs[0].dtype.kind not in ("i", ""):
+        return set_facts(node.outputs[0], shapes[0])  # it has neither items nor contents
     tracked = any(map(_is_short_index, node.outputs, shapes))
     elements = _per_output(node, op.elements if tracked else None)
     contents = _per_output(node, op.contents)
@@ -111,6 +111,8 @@ def _is_short_index(value: Value, shape: PartialShape) -> bool:
 def _name_unknown_sizes(value: Value, shape: PartialShape) -> Shape:
     if shape is None:
         return None
+    if None not in shape:
+        return tuple(shape)  # type: ignore[arg-type]
     node = value.node
     return tuple(
         [

@@ -43,7 +43,7 @@ def _signature(op: str) -> Signature:
     )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)
 def may_name_function(op: str) -> bool:
     """Whether an op has function attributes, or is unknown and may be a function itself."""
     signature = signature_of(op)

@@ -7,7 +7,7 @@ from graphwright.ir import Module
 from graphwright.item.item import Item
 from graphwright.log import Log
 from graphwright.options import Options
-from graphwright.rewrite.engine import RuleSet
+from graphwright.rewrite.rule_set import RuleSet
 
 
 @dataclass

@@ -11,7 +11,7 @@ from graphwright.report.markup import Markup, tag
 from graphwright.report.outline import outline
 from graphwright.report.result import Result
 from graphwright.report.text import format_bytes
-from graphwright.rewrite.engine import STEPS
+from graphwright.rewrite.rule_set import STEPS
 from graphwright.rules import RULES
 from graphwright.runtime.verdict import Check
 

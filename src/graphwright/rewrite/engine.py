@@ -5,8 +5,7 @@ nodes around it.
 """
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphwright.analysis.calls import Scope
@@ -22,47 +21,15 @@ from graphwright.options import Options
 from graphwright.rewrite import ordering
 from graphwright.rewrite.cse import Expressions
 from graphwright.rewrite.folding import fold
-from graphwright.rewrite.pattern import Bindings, compile_root
+from graphwright.rewrite.pattern import Bindings
 from graphwright.rewrite.rule import Declined, Rule, RuleBuilder
-
-STEPS = {
-    "fold": "Replace what is computed from constants and known shapes by its value.",
-    "cse": "Merge nodes that compute the same thing.",
-    "controls": "Drop control edges that order nothing, and nodes that only pass them on.",
-}
-"""What the engine does besides applying rules. Each can be chosen by name, as a rule can."""
+from graphwright.rewrite.rule_set import RuleSet
 
 _REWRITES_PER_NODE = 50
 
 
 class NoFixedPointError(Exception):
     """Rules keep undoing each other."""
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    rule: Rule
-    match: Callable[[Node, Bindings], bool]
-
-
-class RuleSet:
-    """The chosen rules and steps, indexed by root op. Patterns compile when first needed."""
-
-    def __init__(self, rules: Iterable[Rule], steps: Iterable[str] = STEPS) -> None:
-        self.rules = list(rules)
-        self.steps = frozenset(steps)
-        self._by_op: dict[str, list[_Candidate]] = {}
-
-    def for_op(self, op: str) -> list[_Candidate]:
-        if op not in self._by_op:
-            self._by_op[op] = [
-                _Candidate(rule, match)
-                for rule in self.rules
-                for pattern in rule.patterns
-                if op in pattern.ops
-                for match in compile_root(pattern, op)
-            ]
-        return self._by_op[op]
 
 
 class Engine:
@@ -79,6 +46,10 @@ class Engine:
         self._own_buffers = overwritten_in_place(self.graph)
 
     def run(self, must_stop: Callable[[], bool] = lambda: False) -> None:
+        with self.graph.module.journal.transaction():  # so that a rule can take back its nodes
+            self._run(must_stop)
+
+    def _run(self, must_stop: Callable[[], bool]) -> None:
         graph = self.graph
         for rank, node in enumerate(topological(graph)):
             node.rank = rank
@@ -151,10 +122,8 @@ class Engine:
             if "controls" in steps:
                 self._dissolve(node)
             return
-        for candidate in self.rules.for_op(node.op):
-            bound: Bindings = {"node": node}
-            if candidate.match(node, bound) and self._apply(candidate.rule, node, bound):
-                return
+        if self._try_rules(node):
+            return
         if self._may_merge(node) and (twin := self._expressions.twin(node)):
             twin.rank = min(twin.rank, node.rank)
             self._replace(node, twin.outputs, [], "cse")
@@ -177,6 +146,10 @@ class Engine:
             self._count("controls")
 
     def _fold(self, node: Node) -> bool:
+        if len(node.outputs) == 1 and node.outputs[0].const is None:
+            for value in node.inputs:
+                if value.const is None:
+                    return False
         known: Sequence[Tensor | None] = [self._known_value(value) for value in node.outputs]
         removable = node.effect <= Effect.READ and node not in self.graph.pinned
         if not any(known):
@@ -208,44 +181,52 @@ class Engine:
             return tensor if any(user.op != RESULT for user, _ in value.uses) else None
         return tensor if tensor.stored_bytes <= SMALL_BYTES else None
 
-    def _apply(self, rule: Rule, node: Node, bound: Bindings) -> bool:
-        if not self._allows(rule, node):
-            return False
-        builder = RuleBuilder(node, self.options, self.scope.permits)
+    def _try_rules(self, node: Node) -> bool:
+        is_plain = node.effect is Effect.PURE and not self.scope.gradients
+        builder = None
+        for rule, match in self.rules.candidates(node, self.options):
+            bound: Bindings = {"node": node}
+            if match(node, bound) and (is_plain or self._allows(rule, node)):
+                builder = builder or RuleBuilder(node, self.options, self.scope.permits)
+                if (result := self._attempt(rule, builder, bound)) is not None:
+                    self._apply(rule, node, result, builder)
+                    return True
+        return False
+
+    def _attempt(self, rule: Rule, builder: RuleBuilder, bound: Bindings) -> Any:
+        """The rule's result. If it declines, None, and what it built is gone again."""
+        journal = self.graph.module.journal
+        start = journal.mark()
         try:
-            with self.graph.module.journal.transaction():
-                captured = [bound.get(name) for name in rule.parameters]
-                given = self.options.parameters.get(rule.name, {})
-                result: Any = rule.function(builder, *captured, **given)
-                if result is None:
-                    raise Declined
-                if not all(is_safe_to_add(new, self.scope.gradients) for new in builder.built):
-                    raise Declined("the gradient could change")
+            given = self.options.parameters.get(rule.name, {})
+            result = rule.function(builder, *map(bound.get, rule.parameters), **given)
+            if result is not None:
+                if all(is_safe_to_add(new, self.scope.gradients) for new in builder.built):
+                    return result
+                raise Declined("the gradient could change")
         except (Declined, CannotBuild, ShapeError) as reason:
             if isinstance(reason, Declined) and reason.args:
-                self.log.declined[rule.name, node.name] = str(reason)
-            if builder.built:  # the graph is as it was, so looking again would never end
-                self.graph.touched.clear()
-                self.graph.released.clear()
-            return False
+                self.log.declined[rule.name, bound["node"].name] = str(reason)
+        if builder.built:
+            journal.roll_back(start)
+            builder.built.clear()
+            self.graph.touched.clear()  # the graph is as it was, so looking again would never end
+            self.graph.released.clear()
+        return None
+
+    def _apply(self, rule: Rule, node: Node, result: Any, builder: RuleBuilder) -> None:
         values = [result] if isinstance(result, Value) else list(result)
         values += [None] * (len(node.outputs) - len(values))
         for old, new in zip(node.outputs, values, strict=True):
             if old.uses and (new is None or new.dtype is not old.dtype or new.node is node):
                 raise TypeError(f"Rule {rule.name} replaced {old} by {new}")
         self._replace(node, values, builder.built, rule.name)
-        return True
 
     def _allows(self, rule: Rule, node: Node) -> bool:
         if node.effect is not Effect.PURE and not (rule.effectful and is_understood(node)):
             return False
-        if rule.changes_gradient and self.scope.gradients:
-            return False
-        if self.scope.gradients and "_gradient_op_type" in node.attrs:
-            return False
-        if self.options.allows(rule.math):
-            return True
-        return not any(value.dtype.kind in ("f", "c") for value in node.inputs + node.outputs)
+        custom = rule.changes_gradient or "_gradient_op_type" in node.attrs
+        return not (custom and self.scope.gradients)
 
     def _replace(
         self, node: Node, values: Sequence[Value | None], built: list[Node], cause: str

@@ -10,7 +10,7 @@ the same both times. A pattern without an input list, such as `op.Pack`, takes a
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -83,10 +83,22 @@ def sole(pattern: OpPattern) -> OpPattern:
     return replace(pattern, sole=True)
 
 
-def compile_root(pattern: OpPattern, name: str) -> list[Callable[[Node, Bindings], bool]]:
-    """One matcher for each way round that the commutative operands can lie."""
+def root_matchers(
+    pattern: OpPattern, name: str
+) -> list[tuple[OpPattern, Callable[[Node, Bindings], bool]]]:
+    """One pattern, with its matcher, for each way round that commutative operands can lie."""
     rooted = replace(pattern, ops=(name,))
-    return [_compile_node(variant) for variant in dict.fromkeys(_variants(rooted))]
+    return [(variant, _compile_node(variant)) for variant in dict.fromkeys(_variants(rooted))]
+
+
+def could_match(pattern: OpPattern, sources: Iterable[tuple[str, bool]]) -> bool:
+    """Judged by the op behind each input, and whether its value is known."""
+    for wanted, (source, is_known) in zip(pattern.inputs or (), sources):
+        if isinstance(wanted, OpPattern) and source not in wanted.ops:
+            return False
+        if isinstance(wanted, ConstPattern) and not is_known:
+            return False
+    return True
 
 
 def is_transparent(node: Node) -> bool:
