@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -61,6 +62,8 @@ def optimize(
     path, prefix, page = _path(out), _path(checkpoint), _path(report)
     if not check and (feeds is not None or tolerance is not None):
         raise UsageError("--feeds and --tolerance are for a check. Add --check.")
+    if path is None and chosen.weights == "auto":  # a message has no checkpoint
+        chosen = replace(chosen, weights="constants")
     with _collector_paused(), open_source(model) as source:
         progress("read")
         loaded = read_model(source, chosen.tags, prefix)

@@ -10,11 +10,13 @@ from graphwright.errors import UsageError
 Math: TypeAlias = Literal["exact", "safe", "fast"]
 Target: TypeAlias = Literal["portable", "cpu", "xla", "tflite", "onnx"]
 ControlFlow: TypeAlias = Literal["functional", "v1", "keep"]
+Weights: TypeAlias = Literal["auto", "constants", "variables"]
 
 CHOICES: dict[str, tuple[str, ...]] = {
     "math": get_args(Math),
     "target": get_args(Target),
     "control_flow": get_args(ControlFlow),
+    "weights": get_args(Weights),
 }
 _LEAST = {"iterations": 1, "min_graph_nodes": 0, "deadline": 0, "unknown_size": 0}
 
@@ -35,6 +37,7 @@ class Options:
     raise_only: Any = None
     target: Target = "portable"
     math: Math = "safe"
+    weights: Weights = "auto"
     passes: Sequence[str] | None = None
     skip: Sequence[str] = ()
     ignore_noinline: bool = False
@@ -71,7 +74,7 @@ class Options:
         """Whether the model changes even if no pass runs."""
         cleared = self.clear_devices or self.clear_colocation
         pinned = self.values or self.shapes or self.unknown_size is not None
-        return bool(cleared or pinned or self.assets_dir)
+        return bool(cleared or pinned or self.assets_dir or self.weights == "variables")
 
     def allows(self, math: Math) -> bool:
         """Whether a rewrite that needs this much freedom with floats may be made."""

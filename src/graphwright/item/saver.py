@@ -29,7 +29,8 @@ def write_saver(item: Item, log: Log) -> None:
     elif resources and item.out_kind == "MetaGraphDef" and state.checkpoint is None:
         _add_saver(item, {node: [] for node in resources})
     variables = item.module.main.find(opsets.VARIABLE)
-    if variables and state.checkpoint is None and state.slots and not state.by_name:
+    has_no_values = state.checkpoint is None and not state.added
+    if variables and has_no_values and state.slots and not state.by_name:
         log.note(f"No checkpoint was found, so {len(variables)} variables stay. See --checkpoint.")
 
 

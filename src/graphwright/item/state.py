@@ -35,10 +35,18 @@ class SavedState:
     """Resources that are restored in some other way, which only their own saver knows."""
     by_name: bool = False
     """There is no saver, so the slots are guesses and may be missing from the checkpoint."""
+    added: dict[ResourceKey, Tensor] = field(default_factory=dict)
+    """The values of variables that were constants."""
+
+    def add(self, variable: Node, value: Tensor) -> None:
+        key = resource_key(variable)
+        self.slots[key], self.added[key] = [Slot(key[1])], value
 
     def values(self, resource: Node) -> list[tuple[Slot, Tensor]]:
         """What the checkpoint holds for a variable or a table, if anything."""
         slots = self.slots.get(resource_key(resource), [])
+        if (added := self.added.get(resource_key(resource))) is not None:
+            return [(slots[0], added)]
         if self.checkpoint is None or (self.by_name and not self._has(slots)):
             return []
         found = [(slot, self.checkpoint.read(*slot)) for slot in slots]

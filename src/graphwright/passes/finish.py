@@ -9,6 +9,7 @@ from graphwright.item.metadata import drop_stale_metadata, place_assets, update_
 from graphwright.item.outputs import close_outputs, open_outputs
 from graphwright.item.saver import write_saver
 from graphwright.passes.context import Context
+from graphwright.passes.weights import lift_weights, variable_threshold, weights_to_variables
 from graphwright.rewrite.pruning import prune_graph, prune_library
 
 
@@ -22,11 +23,16 @@ def begin(context: Context) -> None:
 
 def finish(context: Context) -> None:
     item, module = context.item, context.module
+    if threshold := variable_threshold(context):
+        lift_weights(item, threshold)
     emit_control_flow(module, context.options, context.log)
     close_outputs(item)
     place_assets(item, context.options.assets_dir, context.log)
     prune_graph(module.main)
     prune_library(module)
+    if threshold:
+        drop_stale_metadata(item)  # a new variable may take the name of one that was frozen
+        weights_to_variables(context, threshold)
     write_saver(item, context.log)
     update_signatures(item)
     drop_stale_metadata(item)
