@@ -33,6 +33,7 @@ from graphwright.passes.simplify import simplify
 from graphwright.passes.specialize import specialize
 from graphwright.passes.stacks import stacks
 from graphwright.passes.strip_debug import strip_debug
+from graphwright.passes.target import fit_target, hand_over
 from graphwright.passes.transposes import transposes
 from graphwright.passes.variants import variants
 from graphwright.rewrite import Rule
@@ -50,6 +51,8 @@ class Pass:
     """It runs only when asked for by name."""
     late: bool = False
     """It starts only once the others have reached a fixed point."""
+    closing: bool = False
+    """It runs once, after all that could undo its work."""
     last: bool = False
     """It runs once, on the finished model."""
     needed: bool = False
@@ -82,6 +85,7 @@ PASSES = (
     Pass(stacks, late=True),  # many stacks hold shapes, and need no list once those are known
     Pass(parallel_layers, late=True),  # scales go into the weights first
     Pass(flat_rows, late=True),
+    Pass(fit_target, closing=True, needed=True),
     Pass(merge_functions, last=True),
 )
 
@@ -113,7 +117,7 @@ def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str
                 break
             quiet = 0 if attempt(cycle[step % len(cycle)]) else quiet + 1
 
-    early = [entry for entry in passes if not entry.late and not entry.last]
+    early = [entry for entry in passes if not (entry.late or entry.closing or entry.last)]
     settle(early)
     settle([entry for entry in passes if entry.late] + early, quiet=len(early))
     if roots := {op for rule in rules.rules if rule.late for p in rule.patterns for op in p.ops}:
@@ -121,12 +125,16 @@ def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str
         for scope in scopes(item.module):
             scope.graph.touched.update(dict.fromkeys(scope.graph.find(roots)))
         settle([entry for entry in passes if entry.run is simplify])
+    for entry in passes:
+        if entry.closing:
+            attempt(entry)
     progress("finish")
     clear_placement(item.module, options)  # of the templates that were instantiated since
     finish(context)
     for entry in passes:
         if entry.last:
             attempt(entry)
+    hand_over(context)
     _verify(item.module)
 
 

@@ -82,7 +82,7 @@ def _describe(node: Node, scope: Scope, options: Options) -> None:
         return
     declared = dict(zip(node.outputs, node["output_shapes"]))
     if node.op in opsets.WHILE and node not in graph.pinned and not node.sealed:
-        arrange_loop(node, *bodies)
+        arrange_loop(node, bodies[0], bodies[1], spare_counter=options.target == "onnx")
         declared |= dict.fromkeys(node.outputs[:2], ShapeAttr(()))
     shapes = [
         declared.get(value, ShapeAttr(None)) if value.shape is None else ShapeAttr.of(value.shape)

@@ -10,11 +10,15 @@ from graphwright.ops import Builder
 from graphwright.rewrite.bodies import refresh_types
 
 
-def arrange_loop(node: Node, cond: Function, body: Function) -> None:
+def arrange_loop(node: Node, cond: Function, body: Function, spare_counter: bool) -> None:
+    """With `spare_counter`, the first variable is one that nothing reads.
+
+    tf2onnx makes it an int64, shows the condition its previous value, and drops its last one.
+    """
     graph = node.graph
     b = Builder(graph, node.name, node.device)
-    counter = next((i for i in range(len(node.inputs)) if _counts(node, body, i)), None)
-    if counter is None:
+    counter = next((i for i in range(len(node.inputs)) if counts(node, body, i)), None)
+    if counter is None or spare_counter:
         counter = len(node.inputs)
         [param] = add_invariants(node, cond, body, [b.constant(0, name=f"{node.name}/count")])[body]
         body.set_input(body.results[counter], 0, Builder(body, "count").AddV2(param, 1))
@@ -29,7 +33,7 @@ def arrange_loop(node: Node, cond: Function, body: Function) -> None:
     refresh_types(node)
 
 
-def _counts(node: Node, body: Function, index: int) -> bool:
+def counts(node: Node, body: Function, index: int) -> bool:
     """Whether a variable is 0, 1, 2 and so on."""
     step = body.results[index].inputs[0].node
     if step.op not in ("Add", "AddV2") or not _is_int32(node.inputs[index], 0):

@@ -12,6 +12,8 @@ from graphwright.rewrite.pruning import prune_library
 
 def merge_functions(context: Context) -> None:
     """Keep one of each set of functions that differ only in names."""
+    if context.options.target in ("tflite", "onnx"):
+        return  # a converter edits a body in place for the node that runs it
     module = context.module
     order, recursive = callee_order(module)
     # Python's gradient of an If or a While adds functions whose names it derives from the bodies'.

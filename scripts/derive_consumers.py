@@ -1,0 +1,63 @@
+"""Derive which of TensorFlow's ops XLA, the TFLite converter and tf2onnx take.
+
+Run it after moving to a newer TensorFlow or tf2onnx, and commit the file that it writes.
+"""
+
+import json
+from pathlib import Path
+
+import tensorflow as tf
+import tf2onnx.onnx_opset
+from tensorflow.lite.python.schema_py_generated import BuiltinOperator
+from tensorflow.python.framework import kernels
+
+from graphwright.ops.signatures import op_names
+
+TABLE = Path(__file__).resolve().parents[1] / "src/graphwright/targets/supported.json"
+
+# Each consumer resolves these before it looks for a kernel or a handler.
+STRUCTURE = """Const Identity IdentityN NoOp Placeholder PlaceholderV2 PlaceholderWithDefault If
+StatelessIf While StatelessWhile PartitionedCall StatefulPartitionedCall StopGradient"""
+
+# The converter publishes no list. These have a builtin of another name, or are made of several.
+TFLITE_LOWERS = """AddN AdjustContrastv2 All Any Assert AvgPool AvgPool3D BatchMatMulV3
+BatchToSpace BiasAdd Case StatelessCase CheckNumerics Concat ConcatV2
+Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNative DivNoNan Einsum Empty EnsureShape
+Enter Exit Expm1 FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars
+FakeQuantWithMinMaxVarsPerChannel FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 HashTableV2 Inv
+InvertPermutation IsFinite IsInf IsNan L2Loss LRN Log1p LookupTableFindV2 LookupTableImportV2
+LookupTableSizeV2 LoopCond MatMul Max MaxPool MaxPool3D Merge Min MulNoNan NextIteration OnesLike
+Prod QuantizeAndDequantizeV2 QuantizeAndDequantizeV4 Reciprocal RealDiv ResourceGather Rint Roll
+Selu ShapeN Sigmoid Size Snapshot Softplus SpaceToBatch SparseSoftmaxCrossEntropyWithLogits Switch
+TensorListFromTensor TensorListGetItem TensorListLength TensorListReserve TensorListSetItem
+TensorListStack TensorScatterUpdate VarHandleOp ReadVariableOp AssignVariableOp Xdivy Xlogy"""
+
+# tf2onnx replaces these as parts of larger patterns.
+ONNX_REWRITES = """Enter Exit LoopCond Merge NextIteration Switch RandomUniform RandomStandardNormal
+TensorArrayV3 TensorArrayReadV3 TensorArrayWriteV3 TensorArrayScatterV3 TensorArrayGatherV3
+TensorArraySizeV3"""
+
+
+def xla():
+    tf.function(tf.square, jit_compile=True)(1.0)  # its kernels are registered on first use
+    found = kernels.get_all_registered_kernels().kernel
+    return {kernel.op for kernel in found if kernel.device_type == "XLA_CPU_JIT"}
+
+
+def tflite():
+    builtins = {name.replace("_", "") for name in vars(BuiltinOperator)}
+    namesakes = {op for op in op_names() if {op.upper(), op.upper().removesuffix("V2")} & builtins}
+    return namesakes | set(TFLITE_LOWERS.split())
+
+
+def onnx():
+    handlers = tf2onnx.handler.tf_op.get_opsets()[tf2onnx.constants.ONNX_DOMAIN]
+    return {op for opset in handlers for op in opset} | set(ONNX_REWRITES.split())
+
+
+if __name__ == "__main__":
+    table = {
+        consumer.__name__: sorted((consumer() | set(STRUCTURE.split())) & set(op_names()))
+        for consumer in (xla, tflite, onnx)
+    }
+    TABLE.write_text(json.dumps(table, indent=0) + "\n")

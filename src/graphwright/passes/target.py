@@ -1,0 +1,30 @@
+from graphwright.passes.context import Context
+from graphwright.targets.equivalents import replace_missing_ops
+from graphwright.targets.interface import drop_defaults, make_names_unique, name_placeholders
+from graphwright.targets.lists import adapt_lists, refresh
+from graphwright.targets.review import review
+from graphwright.targets.support import CONSUMERS
+
+
+def fit_target(context: Context) -> None:
+    """Write lists, inputs and missing ops as XLA, TFLite or tf2onnx needs them."""
+    module, target, log = context.module, context.options.target, context.log
+    if target in CONSUMERS:
+        drop_defaults(context.item, log)
+        refresh(module)
+        replace_missing_ops(module, target, log)
+        adapt_lists(module, target, log)
+        refresh(module)
+
+
+def hand_over(context: Context) -> None:
+    """The last step, whichever passes ran: nothing that a consumer miscomputes goes unsaid."""
+    item, target = context.item, context.options.target
+    if target not in CONSUMERS:
+        return
+    refresh(item.module)
+    for note in review(item, target):
+        context.log.note(note)
+    name_placeholders(item, context.log)
+    if target == "onnx":
+        make_names_unique(item.module)

@@ -1,0 +1,1 @@
+"""The forms that XLA, the TFLite converter and tf2onnx need, and notes on what they will refuse."""

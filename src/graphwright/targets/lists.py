@@ -1,0 +1,95 @@
+"""Bring every TensorList into a form that the consumer computes rightly."""
+
+from collections.abc import Callable
+from functools import partial
+
+from graphwright.analysis.calls import scopes
+from graphwright.analysis.inference import analyse_graph
+from graphwright.ir import Module
+from graphwright.log import Log
+from graphwright.ops import Builder
+from graphwright.rewrite.pruning import prune_graph
+from graphwright.targets.dense import make_dense
+from graphwright.targets.families import CREATORS, Family, families
+from graphwright.targets.growth import reserve_room
+from graphwright.targets.scans import as_scan, is_growing, is_only_read
+from graphwright.targets.sizes import (
+    declared_shape,
+    describe_reads,
+    give_own_creators,
+    is_complete,
+    spell_out_element_shape,
+)
+from graphwright.targets.support import is_supported
+
+
+def adapt_lists(module: Module, target: str, log: Log) -> None:
+    def apply(name: str, step: Callable[[Family], bool]) -> bool:
+        count = sum(step(family) for family in families(module) if family.is_closed)
+        if count:
+            log.rewrites[name] += count
+            refresh(module)
+        return bool(count)
+
+    creators = [node for scope in scopes(module) for node in scope.graph.find(CREATORS)]
+    if not creators:
+        return
+    for creator in creators:
+        if not creator.sealed and creator.op != "TensorListScatterV2":
+            give_own_creators(creator)
+    refresh(module)
+    apply("reserve_room", reserve_room)
+    while apply("element_shape", spell_out_element_shape):  # one list's shape may tell the next's
+        pass
+    if target == "onnx":
+        apply("stack_before_reading", _stack_before_reading)
+    apply("dense_list", partial(_make_dense_if_needed, target=target))
+    for family in families(module):
+        if family.is_closed:
+            describe_reads(family)
+
+
+def refresh(module: Module) -> None:
+    """Drop what is no longer used, and find the facts again."""
+    found = scopes(module)
+    for scope in found:
+        prune_graph(scope.graph)
+    for scope in found:
+        if scope.owner is None:
+            analyse_graph(scope.graph)
+
+
+def suits_tf2onnx(family: Family) -> bool:
+    """It makes a written list the output of a scan, whatever the indices and the length are."""
+    if is_only_read(family):
+        return True
+    return _is_whole_scan(family, "TensorListStack")
+
+
+def _is_whole_scan(family: Family, *readers: str) -> bool:
+    scan = as_scan(family)
+    if scan is None or scan.write.op != "TensorListSetItem" or is_growing(scan.write):
+        return False
+    is_read_so = all(node.op in readers for node in scan.result.users)
+    return scan.is_in_order and scan.fills_the_list and is_read_so
+
+
+def _stack_before_reading(family: Family) -> bool:
+    reads = family.find("TensorListGetItem", "TensorListGather")
+    is_scan = _is_whole_scan(family, "TensorListStack", "TensorListGetItem", "TensorListGather")
+    if not (reads and is_scan and is_complete(declared_shape(*family.find(*CREATORS)))):
+        return False
+    for node in reads:
+        items, index, element = node.inputs
+        b = Builder(node.graph, node.name, node.device)
+        whole = b.TensorListStack(items, element, element_dtype=node["element_dtype"])
+        node.graph.replace_node(node, b.node("GatherV2", whole, index, 0, after=node.controls))
+    return True
+
+
+def _make_dense_if_needed(family: Family, target: str) -> bool:
+    if target == "onnx":
+        suits = suits_tf2onnx(family)
+    else:
+        suits = all(is_supported(node, target) for node in family.ops)
+    return not suits and make_dense(family)

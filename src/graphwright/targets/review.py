@@ -1,0 +1,110 @@
+"""Tell the user what the consumer will refuse or miscompute in the finished model."""
+
+from collections.abc import Callable, Iterator
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import owners, scopes
+from graphwright.formats.graphdef import find_value
+from graphwright.ir import Graph, Node, dtypes
+from graphwright.ir.traversal import reachable
+from graphwright.item.item import Item
+from graphwright.targets.families import families
+from graphwright.targets.lists import suits_tf2onnx
+from graphwright.targets.scans import is_growing
+from graphwright.targets.sizes import declared_shape, is_complete
+from graphwright.targets.support import CONSUMERS, is_supported
+
+_FIX_SHAPES = "Fix the sizes of the inputs with --shape."
+_MISSING_TYPES = {"xla": (dtypes.string,), "tflite": (dtypes.float64,), "onnx": ()}
+_DEBUG_OPS = ("Assert", "Print", "PrintV2", "StringFormat", "CheckNumericsV2")
+
+
+def review(item: Item, target: str) -> Iterator[str]:
+    """Only what the outputs need counts: a consumer drops savers and initializers."""
+    main, consumer = item.module.main, CONSUMERS[target]
+    found = scopes(item.module)
+    needed = reachable(main.nodes[name.partition(":")[0]] for name in item.fetches)
+    nodes = [n for scope in found for n in scope.graph if n.graph is not main or n in needed]
+    owner_of = owners(found)
+    yield from _miscomputed(item, nodes, target)
+    for name in item.feeds:
+        if find_value(main, name).shape is None:
+            yield f"{consumer} needs the rank of the input {name!r}. Give it with --shape."
+    refused: dict[str, list[Node]] = {}
+    for node in nodes:
+        if reason := _why_refused(node, target):
+            refused.setdefault(reason, []).append(node)
+    for reason, (first, *others) in refused.items():
+        more = f" and {len(others)} more" if others else ""
+        advice = _advice(first, reason, owner_of)
+        yield f"{consumer} will refuse {reason} ({first.name!r}{more}). {advice}"
+    if any(node.op == "Assert" and is_supported(node, target) for node in nodes):
+        yield f"{consumer} ignores Assert, so only TensorFlow makes the model's checks."
+
+
+def _miscomputed(item: Item, nodes: list[Node], target: str) -> Iterator[str]:
+    if target == "xla":
+        for node in nodes:
+            if node.op == "TensorListSetItem" and is_growing(node):
+                yield (
+                    f"WRONG RESULTS: XLA silently loses what {node.name!r} writes past the end of "
+                    "its growing list. Give the list a size or its loop a limit, and export again."
+                )
+    if target == "onnx":
+        plain = {n for f in families(item.module) if suits_tf2onnx(f) for n in f.ops}
+        for node in nodes:
+            if node.op in ("TensorListSetItem", "TensorArrayWriteV3") and node not in plain:
+                yield (
+                    f"WRONG RESULTS are possible: tf2onnx ignores the index of {node.name!r} and "
+                    "the length of its list, and this may not be one write a trip from first to "
+                    f"last. A list with a size and an element shape is rewritten. {_FIX_SHAPES}"
+                )
+
+
+def _why_refused(node: Node, target: str) -> str | None:
+    if not is_supported(node, target):
+        return "v1 control flow" if node.op in opsets.V1_CONTROL_FLOW else node.op
+    for dtype in _MISSING_TYPES[target]:
+        is_message = all(user.op in _DEBUG_OPS for user in node.successors()) and node.has_uses
+        if any(value.dtype is dtype for value in node.outputs) and not is_message:
+            return f"most ops on {dtype}"
+    if target == "tflite" and is_growing(node):
+        return "a growing list"
+    if target == "tflite" and node.op == "TensorListReserve":
+        is_open = node.inputs[0].const is not None and not is_complete(declared_shape(node))
+        return "a list of unknown element shape" if is_open else None
+    return None
+
+
+def _advice(node: Node, reason: str, owner_of: dict[Graph, Node]) -> str:
+    if reason == "v1 control flow":
+        return "Use --control-flow functional. If it stays, --report shows why."
+    if reason in _DEBUG_OPS:
+        return "Remove it with --passes default,strip_debug."
+    if reason == "a growing list":
+        return "Give the list a size or its loop a limit, and export again."
+    if reason == "most ops on float64":
+        return "Export the model in float32."
+    if "Tensor" in node.op and ("List" in node.op or "Array" in node.op):
+        return _FIX_SHAPES
+    while node.graph in owner_of:
+        node = owner_of[node.graph]
+    if node.graph is not node.graph.module.main:
+        return f"It is in the function {node.graph.name!r}."
+    return _where_to_cut(node)
+
+
+def _where_to_cut(node: Node) -> str:
+    """Leave out the smaller side of the graph."""
+
+    def extent(neighbours: Callable[[Node], list[Node]]) -> int:
+        return sum(other.op != "Const" for other in reachable([node], neighbours))
+
+    computed = [v.name for v in node.inputs if v.const is None]
+    results = [value.name for value in node.outputs if value.uses]
+    is_late = extent(lambda n: list(n.successors())) < extent(Node.predecessors)
+    if computed and (is_late or not results):
+        return f"Cut before it with --outputs {','.join(computed)}, and compute the rest yourself."
+    if results:
+        return f"Cut after it with --inputs {','.join(results)}, and compute that yourself."
+    return "Leave it out of --outputs."

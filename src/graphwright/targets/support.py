@@ -1,0 +1,27 @@
+"""Which ops each consumer takes. scripts/derive_consumers.py writes the table."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+from graphwright.ir import Node
+
+CONSUMERS = {"xla": "XLA", "tflite": "The TFLite converter", "onnx": "tf2onnx"}
+
+# Each has a handler or a kernel, which fails on all but a few uses.
+_UNRELIABLE = {
+    "xla": {"TensorListScatterV2", "TensorListScatterIntoExistingList", "Switch", "Merge"},
+    "tflite": set(),
+    "onnx": {"TensorListLength", "TensorListResize"},
+}
+
+
+@cache
+def supported_ops(target: str) -> frozenset[str]:
+    table = json.loads(Path(__file__).with_name("supported.json").read_text())
+    return frozenset(table[target]) - _UNRELIABLE[target]
+
+
+def is_supported(node: Node, target: str) -> bool:
+    own = node.op.startswith("#") or node.op in node.graph.module.library
+    return own or node.op in supported_ops(target)
