@@ -3,9 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 PYTEST_FLAGS ?= -n 2
+SHARED ?= ../shared
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint install clean
+.PHONY: demo test lint bench docs install clean
 
 demo: $(DEMO_VENV)/installed  ## Optimize the example model, with no TensorFlow installed.
 	$(DEMO_VENV)/bin/graphwright optimize examples/shapes -o build/shapes --force
@@ -18,6 +19,17 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install  ## Beside Grappler: the example model, then the corpus if it is there.
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python benchmarks/example.py
+	if [ -d $(SHARED)/judge ]; then \
+	    $(BIN)/python -m pip install --quiet --disable-pip-version-check tf-keras && \
+	    PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/corpus.py $(SHARED) build/bench; \
+	fi
+
+docs: install
+	$(BIN)/graphwright passes --markdown > docs/rules.md
 
 install: $(VENV)/installed
 

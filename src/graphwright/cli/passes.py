@@ -8,6 +8,12 @@ from graphwright.rewrite import Rule
 from graphwright.rewrite.rule_set import STEPS
 from graphwright.rules import RULES
 
+_PAGE_HEAD = """# Passes and rules
+
+`make docs` writes this page from the declarations. `--passes` and `--skip` take these names.
+A rule's kind gives the `--math` level that it needs for floats, and the only targets that it suits.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", action="store_true", help="print the tables as Markdown")
@@ -20,6 +26,7 @@ def run(given: argparse.Namespace) -> int:
     header = "Name", "Kind", "What it does"
     if given.markdown:
         marked = [(f"`{name}`", kind, summary.replace("*", r"\*")) for name, kind, summary in rows]
+        print(_PAGE_HEAD)
         for row in (header, ["---"] * 3, *marked):
             print(f"| {' | '.join(row)} |")
     else:
