@@ -78,6 +78,18 @@ def test_a_trigger_waits_for_an_effect_in_a_branch():
     raised(make)
 
 
+def test_the_gradient_of_a_loop_with_a_dead_branch():
+    def make(g):
+        limit, x = trips(g), g.feed(0.5)
+
+        def step(i, v):
+            return i + 1, tf.cond(tf.constant(False), lambda: tf.sin(v) * v, lambda: v + 1)
+
+        return tf.gradients(tf.while_loop(lambda i, _: i < limit, step, (0, x))[1], x)
+
+    raised(make)
+
+
 def test_an_effect_stays_with_the_output_that_had_it():
     def make(g):
         x = g.feed(-1)
