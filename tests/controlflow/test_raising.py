@@ -90,6 +90,25 @@ def test_the_gradient_of_a_loop_with_a_dead_branch():
     raised(make)
 
 
+def test_the_gradient_of_a_scan_in_a_branch_needs_no_tensor_array():
+    def make(g):
+        x = g.feed(noise(3, 2), noise(1, 2), noise(4, 2), shape=[None, 2])
+        y = tf.cond(flag(g), lambda: tf.scan(lambda a, v: tf.tanh(a) * v, x), lambda: -x)
+        return [y, *tf.gradients(y, x)]
+
+    assert not [op for op in raised(make).ops if op.startswith(("TensorArray", "Stack"))]
+
+
+def test_the_gradient_of_a_gather_with_repeated_indices_adds_up():
+    def make(g):
+        x = g.feed(noise(3, 2))
+        indices = g.feed([0, 2, 0], [1, 1, 1], dtype=np.int32)
+        items = tf.TensorArray(tf.float32, 3, clear_after_read=False).unstack(x)
+        return tf.gradients(tf.sin(items.gather(indices)) * items.read(0), x)
+
+    assert not [op for op in raised(make).ops if op.startswith("TensorArray")]
+
+
 def test_an_effect_stays_with_the_output_that_had_it():
     def make(g):
         x = g.feed(-1)

@@ -1,6 +1,6 @@
 """Where a handle or a reference goes: through identities, v1 control flow and bodies."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 
 from graphwright.analysis import opsets
@@ -35,9 +35,15 @@ def forwarded(node: Node, slot: int) -> list[Value]:
     return [node.outputs[slot]] if node.op == "IdentityN" else []
 
 
-def trace(sources: Collection[Value], ignored: Container[Node] = ()) -> Flow:
-    """Follow handles forward. A reference is followed only while it stays a reference."""
+def trace(
+    sources: Collection[Value], ignored: Container[Node] = (), within: Iterable[Node] = ()
+) -> Flow:
+    """Follow handles forward. A reference is followed only while it stays a reference.
+
+    `within` are the nodes out of whose bodies they may be returned.
+    """
     flow = Flow(dict.fromkeys(sources))
+    flow.calls = {node: _bodies(node) for node in within}
     pending = list(sources)
 
     def reach(values: list[Value]) -> None:

@@ -10,6 +10,7 @@ from graphwright.analysis.entries import Entries
 from graphwright.controlflow.conditions import Conditions, Literal, Predicate
 from graphwright.controlflow.dataflow import anchor, become_identity
 from graphwright.controlflow.extraction import (
+    FILLER,
     Extraction,
     add_raised,
     check_movable,
@@ -247,7 +248,8 @@ def _filler(builder: Builder, like: Value) -> Value:
     if like.dtype is dtypes.variant:
         return builder.EmptyTensorList(-1, -1, element_dtype=dtypes.float32)
     if like.dtype is dtypes.resource:
-        return builder.VarHandleOp(dtype=dtypes.float32, shape=ShapeAttr(()), shared_name="unread")
+        attrs = {"dtype": dtypes.float32, "shape": ShapeAttr(()), FILLER: True}
+        return builder.VarHandleOp(shared_name="unread", **attrs)
     if not like.dtype.has_numpy:
         raise Declined(f"{like.name!r} leaves one of its branches")
     zero = np.array(b"" if like.dtype is dtypes.string else 0, like.dtype.numpy)

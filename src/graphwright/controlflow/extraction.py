@@ -12,6 +12,9 @@ from graphwright.ops import Builder, signature_of
 from graphwright.rewrite import Declined
 from graphwright.rewrite.bodies import Copier, refresh_types
 
+FILLER = "#filler"
+"""Marks a handle that a branch returns only because another branch returns one."""
+
 _INHERITED = (
     "_xla_compile_device_type", "_replication_info", "_XlaFrontendAttributes",
     "_xla_outside_compilation", "_tpu_replicate",

@@ -23,10 +23,6 @@ def check_translatable(store: Store) -> None:
     for op in ("TensorListPopBack",) if store.creator.op == "StackV2" else _TYPED_OPS:
         if not has_cpu_kernel(op, {"element_dtype": store.dtype}):
             raise Declined(f"a list cannot hold {store.dtype}")
-    # Writes to a gradient array add up, which a scatter with repeated indices would not do.
-    for node in store.ops if store.forward else ():
-        if node.op == "TensorArrayScatterV3" and not _are_distinct(node.inputs[1]):
-            raise Declined(f"{node.name!r} may add to one element twice")
 
 
 def translate(b: Builder, node: Node, store: Store, items: Value) -> tuple[Value, list[Value]]:
@@ -53,6 +49,9 @@ def translate(b: Builder, node: Node, store: Store, items: Value) -> tuple[Value
             return b.TensorListSetItem(items, index, value, **resize), [flow]
         case "TensorArrayScatterV3":
             indices, value = operands
+            if store.forward is not None and not _are_distinct(indices):  # repeats add up too
+                totals = b.UnsortedSegmentSum(value, indices, b.TensorListLength(items))
+                value = b.GatherV2(totals, indices, 0)
             if adds:
                 value = b.AddV2(b.TensorListGather(items, indices, -1, element_dtype=dtype), value)
             return b.TensorListScatterIntoExistingList(items, value, indices), [flow]

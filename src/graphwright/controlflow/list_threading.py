@@ -9,7 +9,7 @@ from graphwright.analysis.calls import Scope, owners, private_bodies
 from graphwright.analysis.entries import Entries
 from graphwright.analysis.inference import is_invariant
 from graphwright.controlflow import list_ops
-from graphwright.controlflow.arrays import WRITES, Store, find_stores
+from graphwright.controlflow.arrays import WRITES, Birth, Store, find_birth, find_stores
 from graphwright.controlflow.legacy_arrays import upgrade_legacy_arrays
 from graphwright.ir import Function, Graph, Node, Tensor, Value, dtypes
 from graphwright.ir.graph import PARAM
@@ -26,19 +26,20 @@ _State = dict[Store, Value]
 def convert_stores(found: list[Scope], op: str, name: str, log: Log) -> None:
     """Convert what each node of this op creates, where all that is done with it is known."""
     log.forget_declined(name)
-    for scope in found:
-        graph = scope.graph
-        if scope.gradients:
-            continue
+    owner_of = owners(found)
+    births: dict[Graph, list[Birth]] = {}
+    for graph in (scope.graph for scope in found if not scope.gradients):
         upgrade_legacy_arrays(graph)
-        if not (creators := graph.find([op])):
-            continue
-        threader = _Threader(graph, owners(found))
-        for creator in creators:
+        for creator in graph.find([op]):
+            birth = find_birth(creator, owner_of)
+            births.setdefault(birth.home, []).append(birth)
+    for graph, born in births.items():
+        threader = _Threader(graph, owner_of)
+        for birth in born:
             try:
-                threader.add(find_stores(creator))
+                threader.add(birth)
             except Declined as reason:
-                log.declined[name, creator.name] = f"the {op} stays: {reason}"
+                log.declined[name, birth.creator.name] = f"the {op} stays: {reason}"
             else:
                 log.rewrites[name] += 1
         threader.run()
@@ -54,25 +55,28 @@ class _Threader:
         self.position = {node: index for index, node in enumerate(self.order)}
         self.entries = Entries(graph, lenient=True)
         self.created: dict[Node, list[Store]] = {}
+        self.fillers: list[Node] = []
         self.accesses: dict[Node, dict[Store, bool]] = {}
         """For each op, and each node with one in its bodies: whether it writes each store."""
         self.steady: dict[Store, Value] = {}
         """Stacks that only ever hold one value, which can stand in for them."""
 
-    def add(self, stores: list[Store]) -> None:
+    def add(self, birth: Birth) -> None:
         """Take on an array with its gradients, or a stack. Raises Declined."""
-        found: dict[Node, dict[Store, bool]] = {}
-        only_value = self._only_value(stores[0])
+        stores = find_stores(birth)
+        found = {node: {stores[0]: True} for node in birth.enclosing}
+        only_value = None if birth.enclosing else self._only_value(stores[0])
+        if only_value is None:
+            list_ops.check_translatable(stores[0])
         for store in stores:
-            if only_value is None:
-                list_ops.check_translatable(store)
             for op in store.ops:
                 writes = op.op in WRITES
                 for node in self._enclosing(op, writes):
                     of_node = found.setdefault(node, {})
                     of_node[store] = writes or of_node.get(store, False)
             self._check_entries(store, found)
-        self.created[stores[0].creator] = stores
+        self.created[birth.creator] = stores
+        self.fillers += birth.fillers
         if isinstance(only_value, Tensor):
             only_value = Builder(self.graph, stores[0].creator.name).constant(only_value)
         if only_value is not None:
@@ -86,7 +90,8 @@ class _Threader:
         stores = [store for stores in self.created.values() for store in stores]
         retype([(store.flow, dtypes.float32) for store in stores])
         gradient_ops = [op for s in stores for op in s.ops if op.op == "TensorArrayGradV3"]
-        for node in [*gradient_ops, *self.created]:  # handles become as meaningless as flows
+        # Handles become as meaningless as flows.
+        for node in [*gradient_ops, *self.created, *self.fillers]:
             b = Builder(node.graph, node.name)
             flow = node.inputs[1] if node in gradient_ops else b.constant(0.0)
             end = b.node("NoOp", after=node.predecessors())
@@ -133,9 +138,11 @@ class _Threader:
                 state[store] = self.steady.get(store) or list_ops.empty_list(b, store)
                 self._wait(b, node, state[store])
             elif accesses := self.accesses.get(node):
-                for store in accesses:
-                    if store.forward is not None and store not in state:
+                for store in [store for store in accesses if store not in state]:
+                    if store.forward is not None:
                         state[store] = b.ZerosLike(state[store.forward])
+                    else:  # a branch is about to make it
+                        state[store] = b.EmptyTensorList(-1, -1, element_dtype=store.dtype)
                 if private_bodies(node):
                     self._thread_bodies(node, accesses, state)
                 elif node.op != "TensorArrayGradV3":
