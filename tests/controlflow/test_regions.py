@@ -97,6 +97,28 @@ def test_a_stack_of_one_value_needs_no_list():
     assert "TensorListPushBack" not in optimized.ops
 
 
+def test_a_shape_that_changes_in_each_iteration_is_still_stacked():
+    def make(g):
+        x, limit = g.feed(noise(2), noise(1), noise(3), shape=[None]), trips(g)
+
+        def step(i, v):
+            return i + 1, tf.concat([tf.sin(v) * tf.reduce_sum(v), x], 0)
+
+        shapes = (tf.TensorShape([]), tf.TensorShape([None]))
+        y = tf.while_loop(lambda i, _: i < limit, step, (0, x), shapes)[1]
+        return tf.gradients(y, x)
+
+    check(make)
+
+
+def test_stacked_shapes_that_never_change_fold_away():
+    def make(g):
+        x = g.feed(noise(2, 3), noise(1, 3), noise(4, 3), shape=[None, 3])
+        return tf.gradients(repeat(trips(g), lambda v: tf.sin(v) * v + v, x), x)
+
+    assert not {"BroadcastGradientArgs", "Sum"} & set(check(make).ops)
+
+
 def test_keep_writes_each_region_as_it_came():
     def make(g):
         [y] = repeat(trips(g), tf.sin, g.feed(1))

@@ -199,7 +199,7 @@ class Trial:
                 self.check_contents(value, real)
 
     def check_contents(self, value, real):
-        dtype, shape, length = value.contents
+        dtype, shape, length, held_shape, held_items = value.contents
         held = tf.as_dtype(dtype.code)
         if value.dtype is dtypes.resource:
             with contextlib.suppress(tf.errors.FailedPreconditionError):  # never assigned
@@ -216,6 +216,8 @@ class Trial:
                 assert "uninitialized" in error.message
             else:
                 self.assert_fits(shape, item.shape)
+                self.assert_fits(held_shape, item.shape)
+                self.assert_fits(held_items, np.ravel(item).tolist())
 
 
 def as_attr(value):

@@ -7,7 +7,18 @@ from typing import NamedTuple
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import arguments, private_bodies
 from graphwright.analysis.effects import classify, strongest_effect
-from graphwright.ir import Contents, Function, Graph, Node, ShapeAttr, Tensor, Value, dtypes
+from graphwright.ir import (
+    Contents,
+    Dim,
+    Function,
+    Graph,
+    Node,
+    ShapeAttr,
+    Size,
+    Tensor,
+    Value,
+    dtypes,
+)
 from graphwright.ir.graph import PARAM, RESULT
 from graphwright.ir.shapes import PartialShape, join
 from graphwright.ir.traversal import topological
@@ -35,8 +46,7 @@ class Facts(NamedTuple):
         mine, theirs = self.contents, other.contents
         contents = None
         if mine is not None and theirs is not None and mine.dtype is theirs.dtype:
-            length = mine.length if mine.length == theirs.length else None
-            contents = Contents(mine.dtype, join(mine.shape, theirs.shape), length)
+            contents = mine.join(theirs)
         shape = join(self.shape, other.shape)
         elements = join(self.elements, other.elements) if shape == self.shape else None
         return Facts(shape, elements, contents, self.const if self.const == other.const else None)
@@ -122,11 +132,28 @@ def _infer_loop(node: Node, bodies: list[Function], depth: int) -> list[Facts]:
         _run(node, body, state, depth)
         widened = state[:]
         for index in varying:
-            widened[index] = state[index].join(Facts.of(body.results[index].inputs[0]))
+            facts = state[index].join(Facts.of(body.results[index].inputs[0]))
+            widened[index] = facts._replace(contents=_steady(facts.contents, node))
         if widened == state:
             _run(node, cond, state, depth)
             return state
         state = widened
+
+
+def _steady(contents: Contents | None, loop: Node) -> Contents | None:
+    """Forget the sizes that arise within a loop: each iteration has its own."""
+    if contents is None:
+        return None
+
+    def steady(sizes: PartialShape) -> PartialShape:
+        return sizes and tuple(None if _arises_within(size, loop) else size for size in sizes)
+
+    held = steady(contents.held_shape), steady(contents.held_items)
+    return Contents(contents.dtype, contents.shape, contents.length, *held)
+
+
+def _arises_within(size: Size | None, loop: Node) -> bool:
+    return isinstance(size, Dim) and any(s.node.graph is not loop.graph for s in size.symbols)
 
 
 def _passed(node: Node, bodies: list[Function], index: int) -> Facts:

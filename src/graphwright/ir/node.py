@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphwright.ir.attributes import Attrs
 from graphwright.ir.dtypes import DType
-from graphwright.ir.shapes import PartialShape, Shape, Size
+from graphwright.ir.shapes import PartialShape, Shape, Size, join
 from graphwright.ir.signature import Signature
 from graphwright.ir.tensor import Tensor
 
@@ -38,6 +38,24 @@ class Contents(NamedTuple):
     dtype: DType
     shape: PartialShape
     length: Size | None = None
+    held_shape: PartialShape = None
+    """The shape of each element that a list holds now, which a later write need not have."""
+    held_items: PartialShape = None
+    """Likewise the items of each, for a list of shapes."""
+
+    def join(self, other: Contents) -> Contents:
+        """What holds of either of two lists. An empty one agrees with whatever the other holds."""
+        first, second = (
+            (other if self.length == 0 else self),
+            (self if other.length == 0 else other),
+        )
+        return Contents(
+            self.dtype,
+            join(self.shape, other.shape),
+            self.length if self.length == other.length else None,
+            join(first.held_shape, second.held_shape),
+            join(first.held_items, second.held_items),
+        )
 
 
 class Value:

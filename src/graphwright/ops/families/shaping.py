@@ -306,7 +306,8 @@ def _declare_filled_like(name: str, number: int) -> None:
         return np.broadcast_to(np.array(number, x.dtype), x.shape)
 
     def contents(node: Node, x: Value) -> Contents | None:
-        return x.contents if x.dtype is dtypes.variant else None
+        is_list = x.dtype is dtypes.variant
+        return x.contents._replace(held_items=None) if x.contents and is_list else None
 
     knowledge = {"elements": items, "contents": contents, "kernel": kernel}
     declare(name, None, shape=same_shape, gradient=no_gradient, **knowledge)

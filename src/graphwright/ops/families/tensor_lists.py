@@ -1,6 +1,7 @@
 """TensorLists. Their `contents` hold a shape that every element has, now and after any write.
 
-That is the shape that the list was declared with: the tensors put in say nothing of later ones.
+That is the shape that the list was declared with. The tensors put in say nothing of later ones,
+so what is known of those is kept apart, and only for lists that are unstacked or pushed to.
 """
 
 from collections.abc import Callable
@@ -34,7 +35,7 @@ def _holding(node: Node, element: PartialShape, length: Size | None) -> Contents
 
 
 def _with_length(handle: Value, length: Size | None) -> Contents | None:
-    return handle.contents and handle.contents._replace(length=length)
+    return handle.contents and Contents(handle.contents.dtype, handle.contents.shape, length)
 
 
 def _declare_producer(names: str, contents: Callable[..., Contents | None]) -> None:
@@ -54,7 +55,8 @@ def _reserved(node: Node, element: Value, length: Value) -> Contents:
 
 
 def _from_tensor(node: Node, tensor: Value, element: Value) -> Contents:
-    return _holding(node, as_partial_shape(element), size_at(tensor, 0))
+    contents = _holding(node, as_partial_shape(element), size_at(tensor, 0))
+    return contents._replace(held_shape=tensor.shape and tensor.shape[1:])
 
 
 def _after_set(node: Node, handle: Value, index: Value, item: Value) -> Contents | None:
@@ -62,7 +64,10 @@ def _after_set(node: Node, handle: Value, index: Value, item: Value) -> Contents
 
 
 def _after_push(node: Node, handle: Value, item: Value) -> Contents | None:
-    return _with_length(handle, total([_length(handle), 1]))
+    if handle.contents is None:
+        return None
+    one = handle.contents._replace(length=1, held_shape=item.shape, held_items=item.elements)
+    return handle.contents.join(one)._replace(length=total([_length(handle), 1]))
 
 
 def _resized(node: Node, handle: Value, length: Value) -> Contents | None:
@@ -114,11 +119,16 @@ _declare_producer("TensorListSplit", _split)
 
 def _item_shape(node: Node, handle: Value, *_: Value) -> PartialShape:
     """The `element_shape` input counts only for an element that was never set."""
-    return _element(handle)
+    return handle.contents and merge(handle.contents.shape, handle.contents.held_shape)
 
 
 def _after_pop(node: Node, handle: Value, element: Value) -> list[Contents | None]:
-    return [_with_length(handle, total([_length(handle), -1])), None]
+    length = total([_length(handle), -1])
+    return [handle.contents and handle.contents._replace(length=length), None]
+
+
+def _popped_items(node: Node, handle: Value, element: Value) -> list[PartialShape]:
+    return [None, handle.contents and handle.contents.held_items]
 
 
 def _stack_shape(node: Node, handle: Value, element: Value) -> PartialShape:
@@ -146,10 +156,15 @@ declare(
     "TensorListPopBack",
     shape=lambda node, handle, element: [(), _item_shape(node, handle)],
     contents=_after_pop,
+    elements=_popped_items,
     aliases=True,
 )
 declare("TensorListStack", shape=_stack_shape)
 declare("TensorListGather", shape=_gather_shape)
 declare("TensorListConcat TensorListConcatV2", shape=_concat_shapes)
 declare("TensorListLength", shape=scalar_shape, elements=lambda node, handle: [_length(handle)])
-declare("TensorListElementShape", shape=_element_shape_shape, elements=_item_shape)
+declare(
+    "TensorListElementShape",
+    shape=_element_shape_shape,
+    elements=lambda node, handle: _element(handle),
+)
