@@ -1,6 +1,11 @@
 from graphwright.passes.context import Context
 from graphwright.targets.equivalents import replace_missing_ops
-from graphwright.targets.interface import drop_defaults, make_names_unique, name_placeholders
+from graphwright.targets.interface import (
+    drop_defaults,
+    make_names_unique,
+    name_placeholders,
+    state_argument_shapes,
+)
 from graphwright.targets.lists import adapt_lists, refresh
 from graphwright.targets.review import review
 from graphwright.targets.support import CONSUMERS
@@ -27,4 +32,5 @@ def hand_over(context: Context) -> None:
         context.log.note(note)
     name_placeholders(item, context.log)
     if target == "onnx":
+        state_argument_shapes(item.module)
         make_names_unique(item.module)

@@ -2,7 +2,7 @@
 
 from graphwright.analysis.calls import scopes
 from graphwright.formats.graphdef import find_value
-from graphwright.ir import Function, Module
+from graphwright.ir import Function, Module, ShapeAttr
 from graphwright.ir.graph import DONE, PARAM, RESULT
 from graphwright.item.item import Item
 from graphwright.log import Log
@@ -36,6 +36,14 @@ def name_placeholders(item: Item, log: Log) -> None:
                 log.note(f"A converter needs a Placeholder: give it {source.name!r} for {name!r}.")
     if renamed:
         item.model.meta.rename(lambda name: renamed.get(name, name), {})
+
+
+def state_argument_shapes(module: Module) -> None:
+    """tf2onnx finds none by itself for a loop within a loop, and ONNX Runtime needs them."""
+    for scope in scopes(module):
+        if isinstance(body := scope.graph, Function) and scope.owner is not None:
+            shapes = tuple(ShapeAttr.of(value.shape) for value in body.param_values)
+            module.journal.assign(body, "attrs", {**body.attrs, "_input_shapes": shapes})
 
 
 def make_names_unique(module: Module) -> None:
