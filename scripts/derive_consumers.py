@@ -13,29 +13,30 @@ from tensorflow.python.framework import kernels
 
 from graphwright.ops.signatures import op_names
 
-TABLE = Path(__file__).resolve().parents[1] / "src/graphwright/targets/supported.json"
+TABLE = Path(__file__).resolve().parents[1] / "src/graphwright/ops/consumers.json"
 
 # Each consumer resolves these before it looks for a kernel or a handler.
 STRUCTURE = """Const Identity IdentityN NoOp Placeholder PlaceholderV2 PlaceholderWithDefault If
 StatelessIf While StatelessWhile PartitionedCall StatefulPartitionedCall StopGradient"""
 
 # The converter publishes no list. These have a builtin of another name, or are made of several.
-TFLITE_LOWERS = """AddN AdjustContrastv2 All Any Assert AvgPool AvgPool3D BatchMatMulV3
-BatchToSpace BiasAdd Case StatelessCase CheckNumerics Concat ConcatV2
-Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNative DivNoNan Einsum Empty EnsureShape
-Enter Exit Expm1 FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars
-FakeQuantWithMinMaxVarsPerChannel FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 HashTableV2 Inv
-InvertPermutation IsFinite IsInf IsNan L2Loss LRN Log1p LookupTableFindV2 LookupTableImportV2
-LookupTableSizeV2 LoopCond MatMul Max MaxPool MaxPool3D Merge Min MulNoNan NextIteration OnesLike
-Prod QuantizeAndDequantizeV2 QuantizeAndDequantizeV4 Reciprocal RealDiv ResourceGather Rint Roll
-Selu ShapeN Sigmoid Size Snapshot Softplus SpaceToBatch SparseSoftmaxCrossEntropyWithLogits Switch
-TensorListFromTensor TensorListGetItem TensorListLength TensorListReserve TensorListSetItem
-TensorListStack TensorScatterUpdate VarHandleOp ReadVariableOp AssignVariableOp Xdivy Xlogy"""
+TFLITE_LOWERS = """AddN All Any Assert AssignVariableOp AvgPool BatchMatMulV3 BatchToSpace BiasAdd
+BiasAddV1 CheckNumerics Concat ConcatV2 Conv2DBackpropInput Conv3DBackpropInputV2
+DepthwiseConv2dNative DivNoNan Einsum Empty EnsureShape Enter Exit Expm1 FakeQuantWithMinMaxArgs
+FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel FusedBatchNorm FusedBatchNormV2
+FusedBatchNormV3 HashTableV2 Inv InvertPermutation IsFinite IsInf IsNan L2Loss LRN Lgamma Log1p
+LookupTableFindV2 LookupTableImportV2 LookupTableSizeV2 LoopCond MatMul MatrixBandPart Max MaxPool
+Merge Min MulNoNan NextIteration NonMaxSuppressionV3 OnesLike Prod QuantizeAndDequantizeV2
+QuantizeAndDequantizeV4 RFFT ReadVariableOp RealDiv Reciprocal ResourceGather Rint Roll Selu ShapeN
+Sigmoid Size Snapshot SoftmaxCrossEntropyWithLogits Softplus Softsign SpaceToBatch SparseMatMul
+SparseSoftmaxCrossEntropyWithLogits Switch TensorListFromTensor TensorListGetItem TensorListLength
+TensorListReserve TensorListSetItem TensorListStack TensorScatterAdd TensorScatterUpdate
+TruncateDiv VarHandleOp Xdivy Xlog1py Xlogy"""
 
-# tf2onnx replaces these as parts of larger patterns.
-ONNX_REWRITES = """Enter Exit LoopCond Merge NextIteration Switch RandomUniform RandomStandardNormal
-TensorArrayV3 TensorArrayReadV3 TensorArrayWriteV3 TensorArrayScatterV3 TensorArrayGatherV3
-TensorArraySizeV3"""
+# tf2onnx replaces these as parts of larger patterns, or drops them.
+ONNX_REWRITES = """Assert Enter Exit LoopCond Merge NextIteration RandomStandardNormal
+RandomUniform Switch TensorArrayGatherV3 TensorArrayReadV3 TensorArrayScatterV3 TensorArraySizeV3
+TensorArrayV3 TensorArrayWriteV3"""
 
 
 def xla():

@@ -1,4 +1,7 @@
+from graphwright.ops.consumers import CONSUMERS, lacks
 from graphwright.passes.context import Context
+from graphwright.passes.simplify import simplify
+from graphwright.targets.cases import replace_cases
 from graphwright.targets.equivalents import replace_missing_ops
 from graphwright.targets.interface import (
     drop_defaults,
@@ -6,9 +9,8 @@ from graphwright.targets.interface import (
     name_placeholders,
     state_argument_shapes,
 )
-from graphwright.targets.lists import adapt_lists, refresh
+from graphwright.targets.lists import adapt_lists, refresh, separate_lists
 from graphwright.targets.review import review
-from graphwright.targets.support import CONSUMERS
 
 
 def fit_target(context: Context) -> None:
@@ -17,8 +19,13 @@ def fit_target(context: Context) -> None:
     if target in CONSUMERS:
         drop_defaults(context.item, log)
         refresh(module)
-        replace_missing_ops(module, target, log)
+        if lacks(target, "Case"):
+            replace_cases(module, log)
         adapt_lists(module, target, log)
+        if "simplify" not in context.options.skip:
+            simplify(context)
+        separate_lists(module)
+        replace_missing_ops(module, target, log)
         refresh(module)
 
 

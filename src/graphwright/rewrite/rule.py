@@ -7,6 +7,7 @@ from typing import Any
 
 from graphwright.ir import Node
 from graphwright.ops import Builder
+from graphwright.ops.consumers import lacks
 from graphwright.options import Math, Options, Target
 from graphwright.rewrite.pattern import OpPattern
 
@@ -19,7 +20,10 @@ class RuleBuilder(Builder):
     """The builder that a rule gets. It also tells what the user allows."""
 
     def __init__(self, root: Node, options: Options, permits: Callable[[str], bool]) -> None:
-        super().__init__(root.graph, root.name, root.device, permits)
+        def may_add(op: str) -> bool:
+            return permits(op) and (op == root.op or not lacks(options.target, op))
+
+        super().__init__(root.graph, root.name, root.device, may_add)
         self.options = options
 
     def revisit(self, nodes: Iterable[Node]) -> None:

@@ -10,7 +10,7 @@ from graphwright.analysis.effects import is_understood
 from graphwright.ir import Module, Node, Value
 from graphwright.log import Log
 from graphwright.ops import Builder, CannotBuild
-from graphwright.targets.support import supported_ops
+from graphwright.ops.consumers import supported_ops
 
 _RENAMED = {
     "AccumulateNV2": "AddN",

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+from graphwright.analysis import opsets
 from graphwright.analysis.calls import scopes
 from graphwright.analysis.inference import analyse_graph
 from graphwright.ir import Module
 from graphwright.log import Log
 from graphwright.ops import Builder
+from graphwright.ops.consumers import is_supported
 from graphwright.rewrite.pruning import prune_graph
 from graphwright.targets.dense import make_dense
 from graphwright.targets.families import CREATORS, Family, families
@@ -16,11 +18,9 @@ from graphwright.targets.scans import as_scan, is_growing, is_only_read
 from graphwright.targets.sizes import (
     declared_shape,
     describe_reads,
-    give_own_creators,
     is_complete,
     spell_out_element_shape,
 )
-from graphwright.targets.support import is_supported
 
 
 def adapt_lists(module: Module, target: str, log: Log) -> None:
@@ -31,12 +31,7 @@ def adapt_lists(module: Module, target: str, log: Log) -> None:
             refresh(module)
         return bool(count)
 
-    creators = [node for scope in scopes(module) for node in scope.graph.find(CREATORS)]
-    if not creators:
-        return
-    for creator in creators:
-        if not creator.sealed and creator.op != "TensorListScatterV2":
-            give_own_creators(creator)
+    separate_lists(module)
     refresh(module)
     apply("reserve_room", reserve_room)
     while apply("element_shape", spell_out_element_shape):  # one list's shape may tell the next's
@@ -47,6 +42,16 @@ def adapt_lists(module: Module, target: str, log: Log) -> None:
     for family in families(module):
         if family.is_closed:
             describe_reads(family)
+
+
+def separate_lists(module: Module) -> None:
+    """Loops that start from one list each get their own copy, which converters count on."""
+    for scope in scopes(module):
+        graph = scope.graph
+        for creator in graph.find(CREATORS):
+            for user, slot in [] if creator.sealed else list(creator.output.uses)[1:]:
+                copy = graph.add_copy(creator, creator.inputs, creator.controls)
+                graph.set_input(user, slot, copy.output)
 
 
 def refresh(module: Module) -> None:
@@ -92,4 +97,6 @@ def _make_dense_if_needed(family: Family, target: str) -> bool:
         suits = suits_tf2onnx(family)
     else:
         suits = all(is_supported(node, target) for node in family.ops)
+        if target == "tflite":  # it cannot pass a list through an If
+            suits &= all(call.op in opsets.WHILE for call in family.calls)
     return not suits and make_dense(family)

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import owners, scopes
+from graphwright.analysis.calls import owners, private_bodies, scopes
 from graphwright.formats.graphdef import find_value
 from graphwright.ir import Graph, Node, dtypes
 from graphwright.ir.traversal import reachable
 from graphwright.item.item import Item
+from graphwright.ops.consumers import CONSUMERS, is_supported
 from graphwright.targets.families import families
 from graphwright.targets.lists import suits_tf2onnx
 from graphwright.targets.scans import is_growing
 from graphwright.targets.sizes import declared_shape, is_complete
-from graphwright.targets.support import CONSUMERS, is_supported
 
 _FIX_SHAPES = "Fix the sizes of the inputs with --shape."
 _MISSING_TYPES = {"xla": (dtypes.string,), "tflite": (dtypes.float64,), "onnx": ()}
@@ -38,6 +38,8 @@ def review(item: Item, target: str) -> Iterator[str]:
         more = f" and {len(others)} more" if others else ""
         advice = _advice(first, reason, owner_of)
         yield f"{consumer} will refuse {reason} ({first.name!r}{more}). {advice}"
+    if target == "tflite" and any(n.op in opsets.WHILE and _extends_a_variable(n) for n in nodes):
+        yield "A loop variable grows by ConcatV2. TFLite converts that, but may fail to run it."
     if any(node.op == "Assert" and is_supported(node, target) for node in nodes):
         yield f"{consumer} ignores Assert, so only TensorFlow makes the model's checks."
 
@@ -68,12 +70,25 @@ def _why_refused(node: Node, target: str) -> str | None:
         is_message = all(user.op in _DEBUG_OPS for user in node.successors()) and node.has_uses
         if any(value.dtype is dtype for value in node.outputs) and not is_message:
             return f"most ops on {dtype}"
+    if target == "xla" and node.op in opsets.WHILE and _extends_a_variable(node):
+        return "a loop variable that grows"
+    if target == "tflite" and node.op in opsets.BRANCHING:
+        has_lists = any(value.dtype is dtypes.variant for value in node.outputs)
+        return "a list of unknown element shape" if has_lists else None
     if target == "tflite" and is_growing(node):
         return "a growing list"
     if target == "tflite" and node.op == "TensorListReserve":
         is_open = node.inputs[0].const is not None and not is_complete(declared_shape(node))
         return "a list of unknown element shape" if is_open else None
     return None
+
+
+def _extends_a_variable(loop: Node) -> bool:
+    for body in private_bodies(loop)[1:]:
+        for own, result in zip(body.param_values, body.result_values):
+            if result.node.op == "ConcatV2" and own in result.node.inputs:
+                return True
+    return False
 
 
 def _advice(node: Node, reason: str, owner_of: dict[Graph, Node]) -> str:
@@ -85,7 +100,9 @@ def _advice(node: Node, reason: str, owner_of: dict[Graph, Node]) -> str:
         return "Give the list a size or its loop a limit, and export again."
     if reason == "most ops on float64":
         return "Export the model in float32."
-    if "Tensor" in node.op and ("List" in node.op or "Array" in node.op):
+    if reason == "a loop variable that grows":
+        return "Collect the values in a TensorArray of a fixed size, and export again."
+    if reason.startswith(("a list", "TensorList", "TensorArray")):
         return _FIX_SHAPES
     while node.graph in owner_of:
         node = owner_of[node.graph]

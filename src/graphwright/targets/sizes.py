@@ -18,14 +18,6 @@ def is_complete(shape: PartialShape) -> bool:
     return shape is not None and None not in shape
 
 
-def give_own_creators(creator: Node) -> None:
-    """Loops that start from one empty list each get their own, so each has a family of its own."""
-    graph = creator.graph
-    for user, slot in list(creator.output.uses)[1:]:
-        copy = graph.add_copy(creator, creator.inputs, creator.controls)
-        graph.set_input(user, slot, copy.output)
-
-
 def spell_out_element_shape(family: Family) -> bool:
     """Declare the list to hold the one shape that all its elements have. True if that is new."""
     shape, changed = family.element_shape, False

@@ -18,10 +18,14 @@ _UNRELIABLE = {
 
 @cache
 def supported_ops(target: str) -> frozenset[str]:
-    table = json.loads(Path(__file__).with_name("supported.json").read_text())
+    table = json.loads(Path(__file__).with_name("consumers.json").read_text())
     return frozenset(table[target]) - _UNRELIABLE[target]
+
+
+def lacks(target: str, op: str) -> bool:
+    return target in CONSUMERS and op not in supported_ops(target)
 
 
 def is_supported(node: Node, target: str) -> bool:
     own = node.op.startswith("#") or node.op in node.graph.module.library
-    return own or node.op in supported_ops(target)
+    return own or not lacks(target, node.op)

@@ -1,0 +1,53 @@
+"""Case as a chain of Ifs: neither converter has Case."""
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import MAX_NESTING, private_bodies, scopes
+from graphwright.analysis.effects import is_understood
+from graphwright.ir import FuncRef, Function, Module, Node, Value
+from graphwright.log import Log
+from graphwright.ops import Builder
+from graphwright.rewrite.bodies import refresh_types
+
+_MOST_BRANCHES = MAX_NESTING // 4
+
+
+def replace_cases(module: Module, log: Log) -> None:
+    for node in [node for scope in scopes(module) for node in scope.graph.find(opsets.CASE)]:
+        branches = private_bodies(node)
+        if 1 < len(branches) <= _MOST_BRANCHES and not node.sealed and is_understood(node):
+            _replace(node, branches)
+            log.rewrites["case_to_ifs"] += 1
+
+
+def _replace(case: Node, branches: list[Function]) -> None:
+    for branch in branches:  # each If hands the index on
+        index = branch.new_param("index", case.inputs[0].dtype)
+        branch.set_interface([index, *branch.params])
+    rest = branches[-1]  # it also takes any index that is out of range
+    for number in range(len(branches) - 2, 0, -1):
+        chooser = Function(case.graph.module, f"{branches[number].name}_or_later")
+        chooser.private = True
+        params = [chooser.new_param("arg", value.dtype.base) for value in case.inputs]
+        b = Builder(chooser, "choose")
+        choice = _choose(b, [param.output for param in params], number, branches[number], rest)
+        chooser.set_interface(params, [chooser.new_result("out", v) for v in choice.outputs])
+        chooser.add_control(chooser.done, choice)
+        rest = case.graph.module.add_function(chooser)
+    b = Builder(case.graph, case.name, case.device)
+    first = _choose(b, case.inputs, 0, branches[0], rest)
+    for before in case.controls:
+        case.graph.add_control(first, before)
+    case.graph.replace_node(case, first)
+
+
+def _choose(b: Builder, inputs: list[Value], number: int, taken: Function, rest: Function) -> Node:
+    node = b.node(
+        "If",
+        b.Equal(inputs[0], number),
+        inputs,
+        Tout=[result["T"] for result in taken.results],
+        then_branch=FuncRef(taken.name),
+        else_branch=FuncRef(rest.name),
+    )
+    refresh_types(node)
+    return node
