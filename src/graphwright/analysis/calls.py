@@ -107,7 +107,9 @@ def referrers(graph: Graph) -> list[Node]:
 
 def callers(graph: Graph) -> list[Node]:
     """The calls, Ifs, Cases and Whiles."""
-    return [node for node in referrers(graph) if callees(node)]
+    if "callers" not in graph.memo:
+        graph.memo["callers"] = [node for node in referrers(graph) if callees(node)]
+    return graph.memo["callers"][:]
 
 
 def named_functions(node: Node) -> Iterator[str]:

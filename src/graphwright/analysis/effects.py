@@ -36,6 +36,8 @@ def is_understood(node: Node) -> bool:
     if node.signature is None:
         return False
     known = node.signature.attr_kinds
+    if known.keys() >= node.attrs.keys() and Opaque not in map(type, node.attrs.values()):
+        return True
     for key, value in node.attrs.items():
         if key in known:
             if type(value) is Opaque and node.op != "Const":

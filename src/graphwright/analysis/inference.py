@@ -5,7 +5,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import arguments, private_bodies
+from graphwright.analysis.calls import arguments, callers, private_bodies
 from graphwright.analysis.effects import classify, strongest_effect
 from graphwright.ir import (
     Contents,
@@ -61,8 +61,7 @@ def analyse(node: Node, depth: int = 0) -> bool:
     elif (node.op in _RUN_BODIES or node.op in node.graph.module.library) and (
         bodies := private_bodies(node)
     ):
-        infer_outputs = _infer_loop if node.op in opsets.WHILE else _infer_branches
-        changed = _apply(node.outputs, infer_outputs(node, bodies, depth))
+        changed = _apply(node.outputs, _infer_through(node, bodies, depth))
     elif node in node.graph.pinned and not node.graph.feeds.isdisjoint(node.outputs):
         changed = _infer_fed(node)
     else:
@@ -98,8 +97,27 @@ def _infer_fed(node: Node) -> bool:
     return before != [Facts.of(value) for value in node.outputs]
 
 
-def _infer_branches(node: Node, bodies: list[Function], depth: int) -> list[Facts]:
+def _infer_through(node: Node, bodies: list[Function], depth: int) -> list[Facts]:
+    """The facts of a node's outputs. Its bodies are analysed again only if something is new."""
     passed = [_passed(node, bodies, index) for index in range(len(arguments(node)))]
+    given = passed, [(value, value.node.volatile) for value in node.inputs]
+    known = bodies[0].memo.get("inferred")
+    if known is None or known[0] != given or not all(map(_is_unedited, bodies)):
+        infer_outputs = _infer_loop if node.op in opsets.WHILE else _infer_branches
+        known = given, infer_outputs(node, bodies, passed, depth)
+        for body in bodies:
+            body.memo["inferred"] = known
+    return known[1]
+
+
+def _is_unedited(body: Function) -> bool:
+    inner = (function for node in callers(body) for function in private_bodies(node))
+    return "inferred" in body.memo and all(map(_is_unedited, inner))
+
+
+def _infer_branches(
+    node: Node, bodies: list[Function], passed: list[Facts], depth: int
+) -> list[Facts]:
     for body, truth in zip(bodies, (True, False) if node.op in opsets.IF else repeat(None)):
         facts = [
             Facts((), const=Tensor.of(truth))
@@ -120,11 +138,11 @@ def _is_test(node: Node, value: Value) -> bool:
     return value is node.inputs[0] and value.dtype is dtypes.bool_ and is_scalar
 
 
-def _infer_loop(node: Node, bodies: list[Function], depth: int) -> list[Facts]:
+def _infer_loop(node: Node, bodies: list[Function], passed: list[Facts], depth: int) -> list[Facts]:
     """Assume that each variable keeps its first shape, and give way until that is so."""
     cond, body = bodies
     varying = [index for index in range(len(node.inputs)) if not is_invariant(body, index)]
-    state = [_passed(node, bodies, index) for index in range(len(node.inputs))]
+    state = passed[:]
     for index in varying:
         first = Facts(state[index].shape, None, state[index].contents)
         state[index] = first if depth < _DEEPEST_FIXED_POINT else Facts()

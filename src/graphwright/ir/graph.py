@@ -37,8 +37,8 @@ class Graph:
         self.released: dict[Node, None] = {}
         """Nodes that lost a user since then."""
         self.by_op: dict[str, dict[Node, None]] = {}
-        self.verified = False
-        """The verifier has passed it since its last edit."""
+        self.memo: dict[str, Any] = {}
+        """What analyses have found out since the last edit."""
         self._suffixes: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[Node]:
@@ -228,12 +228,17 @@ class Graph:
         self.rename(new, old.name)
 
     def _record(self, undo: Callable[..., object], *arguments: Any) -> None:
-        self.verified = False
-        self.module.journal.record(undo, *arguments)
+        self.memo.clear()
+        self.module.journal.record(self._undo, undo, arguments)
+
+    def _undo(self, undo: Callable[..., object], arguments: tuple[Any, ...]) -> None:
+        self.memo.clear()
+        undo(*arguments)
 
     def _assign(self, owner: object, field: str, value: Any) -> None:
-        self.verified = False
-        self.module.journal.assign(owner, field, value)
+        old = getattr(owner, field)
+        setattr(owner, field, value)
+        self._record(setattr, owner, field, old)
 
     # The edits themselves, which also serve to undo one another.
 

@@ -25,7 +25,11 @@ def reachable(
 
 def topological(nodes: Graph | Collection[Node]) -> list[Node]:
     """The nodes, each after those of them that it needs. Back edges of v1 loops do not count."""
-    waiting = set(nodes.nodes.values() if isinstance(nodes, Graph) else nodes)
+    if isinstance(nodes, Graph):
+        if "order" not in nodes.memo:
+            nodes.memo["order"] = topological(list(nodes))
+        return nodes.memo["order"][:]
+    waiting = set(nodes)
     order: list[Node] = []
     open_nodes: set[Node] = set()
     for root in nodes:

@@ -12,7 +12,7 @@ class BrokenGraphError(Exception):
 
 
 def verify(graph: Graph) -> None:
-    if graph.verified:
+    if "verified" in graph.memo:
         return
     for node in topological(graph):
         for before in node.predecessors():
@@ -27,7 +27,7 @@ def verify(graph: Graph) -> None:
     for node in graph.pinned:
         if not node.alive:
             raise BrokenGraphError(f"{node} must stay in {graph} but is gone")
-    graph.verified = True
+    graph.memo["verified"] = True
 
 
 def type_mismatch(node: Node) -> str | None:
