@@ -1,8 +1,8 @@
 """What we know of each op beyond its signature. One `declare` call says all of it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from graphwright.ir import Effect, dtypes
@@ -51,7 +51,8 @@ class Op:
     """Its output may share the buffer of an input."""
 
 
-_DECLARED: dict[str, Op] = {}
+# Each becomes an Op when first looked up: reading every signature would slow each start.
+_DECLARED: dict[str, tuple[Effect | None, dict[str, Any]]] = {}
 
 # TensorFlow marks these stateless, yet they talk to other devices, write in place or log.
 _EFFECTFUL_WORDS = (
@@ -70,27 +71,19 @@ def declare(
     for name in names.split() if isinstance(names, str) else names:
         if name in _DECLARED:
             raise ValueError(f"{name} is declared twice")
-        derived = _undeclared(name)
-        _DECLARED[name] = replace(
-            derived,
-            effect=derived.effect if effect is None else effect,
-            gradient=gradient.get(name) if isinstance(gradient, dict) else gradient,
-            **knowledge,
-        )
+        own_gradient = gradient.get(name) if isinstance(gradient, dict) else gradient
+        _DECLARED[name] = effect, {**knowledge, "gradient": own_gradient}
 
 
+@lru_cache(maxsize=4096)
 def lookup(name: str) -> Op:
     """The declaration of any op. One without a declaration gets a cautious one."""
-    return _DECLARED.get(name) or _undeclared(name)
+    effect, knowledge = _DECLARED.get(name, (None, {}))
+    return Op(name, _derived_effect(name) if effect is None else effect, **knowledge)
 
 
 def declared() -> list[Op]:
-    return list(_DECLARED.values())
-
-
-@cache
-def _undeclared(name: str) -> Op:
-    return Op(name, _derived_effect(name))
+    return [lookup(name) for name in _DECLARED]
 
 
 def _derived_effect(name: str) -> Effect:
