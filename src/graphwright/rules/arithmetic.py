@@ -149,13 +149,25 @@ def merge_factors(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
         allowed = x.dtype in _WIDE_FLOATS and _is_moderate(first) and _is_moderate(second)
     if not allowed or not _can_meet(node, first, second):
         return None
-    divides = inner.op != "Mul", node.op != "Mul"
-    if divides[0] == divides[1]:
+    name = "Mul" if node.op == "Mul" else "RealDiv"
+    if (inner.op == "Mul") == (node.op == "Mul"):
         factor = np.multiply(first, second)
     else:
-        factor = second / first if divides[0] else first / second
+        above, below = (first, second) if inner.op == "Mul" else (second, first)
+        if b.options.allows("fast") or _divides_exactly(above, below):
+            name, factor = "Mul", above / below
+        elif _divides_exactly(below, above):
+            name, factor = "RealDiv", below / above
+        else:
+            return None  # as with a reciprocal, a whole result could fall just short
     merged = _merged(factor, (c, inner), (d, node))
-    return None if merged is None else b.op("RealDiv" if all(divides) else "Mul", x, merged)
+    return None if merged is None else b.op(name, x, merged)
+
+
+def _divides_exactly(above: Array, below: Array) -> bool:
+    """Two float32 numbers multiply exactly in float64, so only such numbers are tried."""
+    quotient, divisor = (part.astype(np.float32).astype(float) for part in (above / below, below))
+    return bool(((quotient * divisor == above) & (divisor == below)).all())
 
 
 @rule(*either_way(f"{ADD} Sub", inner @ sole(any_of(f"{ADD} Sub")), const()), math="safe")
