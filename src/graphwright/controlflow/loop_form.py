@@ -5,7 +5,7 @@
 
 from graphwright.analysis.inference import is_invariant
 from graphwright.controlflow.hoisting import add_invariants
-from graphwright.ir import Function, Node, Value, dtypes
+from graphwright.ir import Function, Graph, Node, Value, dtypes
 from graphwright.ops import Builder
 from graphwright.rewrite.bodies import refresh_types
 
@@ -16,14 +16,15 @@ def arrange_loop(node: Node, cond: Function, body: Function, spare_counter: bool
     tf2onnx makes it an int64, shows the condition its previous value, and drops its last one.
     """
     graph = node.graph
-    b = Builder(graph, node.name, node.device)
     counter = next((i for i in range(len(node.inputs)) if counts(node, body, i)), None)
     if counter is None or spare_counter:
         counter = len(node.inputs)
-        [param] = add_invariants(node, cond, body, [b.constant(0, name=f"{node.name}/count")])[body]
-        body.set_input(body.results[counter], 0, Builder(body, "count").AddV2(param, 1))
+        [param] = add_invariants(node, cond, body, [_integer(graph, 0, node.device)])[body]
+        step = Builder(body, "count").AddV2(param, _integer(body, 1, ""))
+        body.set_input(body.results[counter], 0, step)
     limit = len(node.inputs)
-    add_invariants(node, cond, body, [b.constant(-1, name=f"{node.name}/maximum_iterations")])
+    unlimited = _integer(graph, -1, node.device, shared=not spare_counter)  # tf2onnx overwrites it
+    add_invariants(node, cond, body, [unlimited])
     rest = [index for index in range(limit) if index != counter]
     order = [counter, limit, *sorted(rest, key=lambda index: is_invariant(body, index))]
     cond.set_interface([cond.params[index] for index in order])
@@ -31,6 +32,16 @@ def arrange_loop(node: Node, cond: Function, body: Function, spare_counter: bool
     graph.set_inputs(node, [node.inputs[index] for index in order])
     graph.set_outputs(node, [node.outputs[index] for index in order])
     refresh_types(node)
+
+
+def _integer(graph: Graph, number: int, device: str, shared: bool = True) -> Value:
+    """One that is there already if possible, or a second run would merge the two."""
+    for node in graph.by_op.get("Const", ()) if shared else ():
+        is_plain = not node.controls and node.device == device and node not in graph.pinned
+        if is_plain and _is_int32(node.output, number):
+            return node.output
+    name = f"loop/{'minus_' * (number < 0)}{abs(number)}"
+    return Builder(graph, device=device).constant(number, name=name)
 
 
 def counts(node: Node, body: Function, index: int) -> bool:

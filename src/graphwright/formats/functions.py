@@ -13,7 +13,7 @@ from graphwright.ir import Argument, Function, Module, Node, Signature, Value, d
 from graphwright.ir.attributes import Attrs, function_refs
 from graphwright.ir.graph import DONE, PARAM, RESULT
 from graphwright.ir.node import LABELS
-from graphwright.ir.traversal import topological
+from graphwright.ir.traversal import by_name, canonical_order
 from graphwright.ops.signatures import may_name_function
 
 _SIGNATURE, _NODE, _FUNCTION_ATTR = wire.tag_of(1), wire.tag_of(3), wire.tag_of(5)
@@ -197,13 +197,13 @@ def encode_function(function: Function) -> list[Buffer]:
         signature.output_arg.add(name=result["name"], type=result["T"].code)
         signature.output_arg[-1].MergeFromString(result.extra)
         header.ret[result["name"]] = spell(result.inputs[0])
-    for node in function.done.controls:
+    for node in by_name(function.done.controls):
         if node.op != PARAM:
             signature.control_output.append(node.name)
             header.control_ret[node.name] = node.name
     pieces = [header.SerializeToString(deterministic=True)]
     pieces += encode_attrs(_FUNCTION_ATTR, function.attrs)
-    for node in topological(function):
+    for node in canonical_order(function):
         if node.op not in (PARAM, RESULT, DONE):
             pieces += encode_node(_NODE, node, map(spell, node.inputs))
     return pieces

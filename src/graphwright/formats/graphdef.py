@@ -7,7 +7,7 @@ from graphwright.formats.functions import EncodedFunction, encode_function
 from graphwright.formats.nodes import NodeReader, encode_node, output_of
 from graphwright.formats.wire import Buffer
 from graphwright.ir import Function, Graph, Module, Signature, Value
-from graphwright.ir.traversal import topological
+from graphwright.ir.traversal import canonical_order
 
 _NODE, _LIBRARY, _VERSIONS = wire.tag_of(1), wire.tag_of(2), wire.tag_of(4)
 _FUNCTION, _GRADIENT, _REGISTERED = map(wire.tag_of, (1, 2, 3))
@@ -35,14 +35,14 @@ def decode_graph(encoded: Buffer, custom_ops: Mapping[str, Signature] | None = N
     return module
 
 
-def encode_graph(module: Module, in_run_order: bool = True) -> list[Buffer]:
-    """The GraphDef in pieces. Without `in_run_order`, nodes stay in the order they were read."""
+def encode_graph(module: Module, canonical: bool = True) -> list[Buffer]:
+    """The GraphDef in pieces. Without `canonical`, all stays in the order in which it was read."""
     pieces: list[Buffer] = []
-    for node in topological(module.main) if in_run_order else module.main:
+    for node in canonical_order(module.main) if canonical else module.main:
         inputs = [value.name if value.index else value.node.name for value in node.inputs]
-        pieces += encode_node(_NODE, node, inputs)
+        pieces += encode_node(_NODE, node, inputs, canonical)
     if module.library or module.library_extra is not None:
-        pieces += wire.nest(_LIBRARY, _encode_library(module))
+        pieces += wire.nest(_LIBRARY, _encode_library(module, canonical))
     return [*pieces, module.extra]
 
 
@@ -71,9 +71,10 @@ def _decode_library(module: Module, encoded: Buffer) -> None:
     module.library_extra = extra
 
 
-def _encode_library(module: Module) -> list[Buffer]:
+def _encode_library(module: Module, canonical: bool) -> list[Buffer]:
     pieces: list[Buffer] = []
-    for function in module.library.values():
+    for name in sorted(module.library) if canonical else module.library:
+        function = module.library[name]
         if isinstance(function, Function):
             pieces += wire.nest(_FUNCTION, encode_function(function))
         else:

@@ -1,6 +1,7 @@
 """What a MetaGraphDef says about its graph: signatures, collections, saver, assets, objects."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 from graphwright.errors import UsageError
@@ -224,9 +225,9 @@ class MetaGraph:
             snapshot_name=snapshot,
             is_resource=resource,
         )
-        self.proto.collection_def["variables"].bytes_list.value.append(
-            definition.SerializeToString()
-        )
+        entries = self.proto.collection_def["variables"].bytes_list.value
+        others = [v.variable_name != variable for v in self._messages("variables", "VariableDef")]
+        entries[:] = [*compress(entries[:], others), definition.SerializeToString()]
 
     def drop_stale_entries(self, exists: Callable[[str], bool], variables: Collection[str]) -> None:
         """Remove what names a missing node, or a variable other than these: loaders fail on it."""

@@ -125,10 +125,13 @@ def output_of(node: Node, port: int) -> Value:
     return node.outputs[port]
 
 
-def encode_node(tag: int, node: Node, inputs: Iterable[str]) -> list[Buffer]:
+def encode_node(
+    tag: int, node: Node, inputs: Iterable[str], canonical: bool = True
+) -> list[Buffer]:
     """A node as a field with this tag, given how its data inputs are spelled."""
     head = wire.field(_NAME, wire.untext(node.name)) + wire.field(_OP, wire.untext(node.op))
-    names = [*inputs, *[f"^{before.name}" for before in node.controls]]
+    controls = [f"^{before.name}" for before in node.controls]
+    names = [*inputs, *(sorted(controls) if canonical else controls)]
     head += b"".join([wire.field(_INPUT, wire.untext(name)) for name in names])
     if node.device:
         head += wire.field(_DEVICE, wire.untext(node.device))

@@ -1,6 +1,7 @@
 """Walks over graphs. None recurses: real chains are 100,000 nodes deep."""
 
 from collections.abc import Callable, Collection, Iterable
+from operator import attrgetter
 
 from graphwright.errors import ModelError
 from graphwright.ir.graph import Graph
@@ -23,7 +24,9 @@ def reachable(
     return found
 
 
-def topological(nodes: Graph | Collection[Node]) -> list[Node]:
+def topological(
+    nodes: Graph | Collection[Node], needs: Callable[[Node], list[Node]] = Node.predecessors
+) -> list[Node]:
     """The nodes, each after those of them that it needs. Back edges of v1 loops do not count."""
     if isinstance(nodes, Graph):
         if "order" not in nodes.memo:
@@ -39,7 +42,7 @@ def topological(nodes: Graph | Collection[Node]) -> list[Node]:
             if node in waiting:
                 needed = [
                     before
-                    for before in node.predecessors()
+                    for before in needs(node)
                     if before in waiting and before.op not in BACK_EDGE_OPS
                 ]
                 if needed:
@@ -52,6 +55,22 @@ def topological(nodes: Graph | Collection[Node]) -> list[Node]:
                 order.append(node)
             stack.pop()
     return order
+
+
+def canonical_order(graph: Graph) -> list[Node]:
+    """A topological order that follows from names and edges alone, and not from past edits."""
+    nodes = by_name(graph.nodes.values())
+    ends = [node for node in nodes if not node.has_uses and not node.followers]
+    return topological(ends + nodes, _canonical_predecessors)
+
+
+def by_name(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(nodes, key=attrgetter("name"))
+
+
+def _canonical_predecessors(node: Node) -> list[Node]:
+    nodes = [value.node for value in node.inputs]
+    return nodes + by_name(node.controls) if node.controls else nodes
 
 
 def _cycle(node: Node) -> ModelError:

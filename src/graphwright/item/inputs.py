@@ -31,7 +31,7 @@ def open_inputs(item: Item, options: Options) -> None:
     by_loader = [*item.assets, *([item.saver.filename] if item.saver else [])]
     main.feed(*fed, *(find_value(main, name) for name in by_loader))
 
-    inner = list(dict.fromkeys(value.node for value in fed if value.node.op not in INPUT_OPS))
+    inner = list(dict.fromkeys(value.node for value in fed if not _is_input(value)))
     if inner:
         analyse_graph(main)
         init = Entry((), tuple(item.init_ops + item.keep_ops))
@@ -52,6 +52,14 @@ def open_inputs(item: Item, options: Options) -> None:
                 recast(node, "Identity", T=node["dtype"])
     else:
         main.feed(*(node.output for node in main.find(["PlaceholderWithDefault"]) if node.has_uses))
+
+
+def _is_input(value: Value) -> bool:
+    """Whether it is a placeholder, or the IdentityN of one that an earlier cut has left."""
+    source = _placeholder_of(value)
+    if source is value.node:
+        return source.op in INPUT_OPS
+    return source.op == "Placeholder" and source.name.startswith(f"{value.node.name}/")
 
 
 def _computed(item: Item, entry: Entry) -> set[Node]:

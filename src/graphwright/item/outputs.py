@@ -64,9 +64,16 @@ def _stand_in(node: Node, ports: list[int]) -> None:
     elif ports == [0]:
         stand_in = builder.node("Identity", node.output, name=name)
     else:
-        values = [v if v.index in ports else 0 for v in node.outputs[: ports[-1] + 1]]
+        values = [v if v.index in ports else _filler(v) for v in node.outputs[: ports[-1] + 1]]
         stand_in = builder.node("IdentityN", values, name=name)
     graph.set_attrs(stand_in, **{_STANDS_IN: tuple(ports)})
+
+
+def _filler(skipped: Value) -> Value | int:
+    """What stands at a port that is not fetched. That of an earlier run serves again."""
+    node = skipped.node
+    source = node.inputs[skipped.index] if node.op == "IdentityN" else None
+    return source if source and source.node.op == "Const" and not source.node.controls else 0
 
 
 def _real_node(stand_in: Node) -> Node | None:

@@ -7,6 +7,7 @@ from graphwright.errors import OutputError
 from graphwright.formats.metagraph import SaverNames
 from graphwright.ir import DType, Node, ShapeAttr, Tensor, Value, dtypes
 from graphwright.ir.shapes import is_static
+from graphwright.ir.traversal import by_name
 from graphwright.item.item import Item
 from graphwright.item.state import ResourceKey, Slot
 from graphwright.log import Log
@@ -46,16 +47,16 @@ def _saved_resources(item: Item) -> list[Node]:
     for node in main.find(candidates):
         if may_own_resource(node) and resource_key(node) in item.state.slots:
             found.setdefault(resource_key(node), node)
-    return list(found.values())
+    return by_name(found.values())
 
 
 def _add_saver(item: Item, resources: dict[Node, list[tuple[Slot, Tensor]]]) -> None:
     main, meta = item.module.main, item.model.meta
     b = Builder(main, "save")
     slots = [slot for node in resources for slot in item.state.slots[resource_key(node)]]
-    names, specs = (b.constant(list(texts), dtypes.string) for texts in zip(*slots))
     default = b.constant("model", dtypes.string, name="save/filename")
     filename = b.PlaceholderWithDefault(default, shape=ShapeAttr(()), name="save/Const")
+    names, specs = (b.constant(list(texts), dtypes.string) for texts in zip(*slots))
     types = [dtype for node in resources for dtype in _saved_types(node)]
     restored = iter(b.RestoreV2(filename, names, specs, dtypes=types))
     saved: list[Value] = []

@@ -1,13 +1,13 @@
 """Build the item: from the options, else the signatures, else the collections, else a guess."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from graphwright.analysis import opsets
 from graphwright.analysis.handles import may_own_resource, resource_key
 from graphwright.errors import ModelError, NotFoundError, UsageError, did_you_mean
 from graphwright.formats.graphdef import find_value
 from graphwright.formats.kinds import Kind
-from graphwright.formats.metagraph import TRAIN_SIGNATURE, Endpoint, node_name
+from graphwright.formats.metagraph import TRAIN_SIGNATURE, Endpoint, SaverNames, node_name
 from graphwright.formats.model import Model
 from graphwright.ir import Graph, Node, Value
 from graphwright.ir.traversal import reachable
@@ -61,7 +61,16 @@ def build_item(model: Model, id: str, out_kind: Kind, options: Options, log: Log
             name: names.support
             for name, names in meta.variables.items()
             if len(_present(main, [name, *names.support])) == 1 + len(names.support)
+            if keeps_saver or not _is_restored_by(main, names.support, meta.saver)
         },
+    )
+
+
+def _is_restored_by(main: Graph, support: Sequence[str], saver: SaverNames | None) -> bool:
+    """Whether a variable has only a saver for its initializer, which must go with that saver."""
+    restore = main.nodes.get(node_name(saver.restore)) if saver else None
+    return restore is not None and any(
+        main.nodes[node_name(n)] in restore.controls for n in support
     )
 
 

@@ -159,7 +159,9 @@ class Engine:
                 return False
         builder = Builder(self.graph, node.name, node.device)
         values = [
-            builder.constant(tensor) if tensor and value.uses else None
+            _constant_input(node, tensor) or builder.constant(tensor)
+            if tensor and value.uses
+            else None
             for tensor, value in zip(known, node.outputs)
         ]
         if removable and all(new or not old.uses for old, new in zip(node.outputs, values)):
@@ -258,3 +260,12 @@ class Engine:
         self._budget -= 1
         if self._budget < 0:
             raise NoFixedPointError(f"{cause} is still rewriting {self.graph} after its budget")
+
+
+def _constant_input(node: Node, tensor: Tensor) -> Value | None:
+    """The Const that a node only passes on. A copy would get another name in each run."""
+    for value in node.inputs:
+        source = value.node
+        if value.const is tensor and source.op == "Const" and source.device == node.device:
+            return value
+    return None
