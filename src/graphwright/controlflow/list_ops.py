@@ -5,6 +5,7 @@ import numpy as np
 from graphwright.analysis.handles import origin
 from graphwright.controlflow.arrays import Store
 from graphwright.ir import Node, ShapeAttr, Value
+from graphwright.ir.tensor import compact
 from graphwright.ops import Builder, has_cpu_kernel
 from graphwright.rewrite import Declined
 
@@ -79,5 +80,5 @@ def _shape_operand(shape: ShapeAttr) -> object:
 
 def _are_distinct(indices: Value) -> bool:
     if indices.const is not None:
-        return len(np.unique(indices.const.array)) == indices.const.size
+        return len(np.unique(compact(indices.const.array))) == indices.const.size
     return origin(indices).node.op == "Range"

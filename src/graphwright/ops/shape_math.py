@@ -11,6 +11,8 @@ from graphwright.ops.registry import ShapeError
 
 Sizes: TypeAlias = list[Size | None]
 
+_MOST_INTS = 1 << 20
+
 
 def merge_sizes(*sizes: Size | None) -> Size | None:
     """The best name for sizes that are equal whenever the node succeeds."""
@@ -61,8 +63,9 @@ def axis_index(axis: int, rank: int) -> int:
 
 
 def constant_ints(value: Value) -> list[int] | None:
-    """All the items of a constant, flattened."""
-    return None if value.const is None else value.const.array.ravel().tolist()
+    """All the items of a constant, flattened, unless it is far too long to hold sizes or axes."""
+    tensor = value.const
+    return None if tensor is None or tensor.size > _MOST_INTS else tensor.array.ravel().tolist()
 
 
 def constant_int(value: Value) -> int | None:

@@ -109,7 +109,7 @@ def shorten_prelu(b: RuleBuilder, node: Node, inner: Node, x: Value, slope: Arra
     slope = slope if node.op == "Sub" else np.broadcast_to(-compact(slope), slope.shape)
     if (leaky := _leaky_relu(b, x, slope)) is not None:
         return leaky
-    if ((slope > 0) & (slope <= 1)).all():
+    if (((stored := compact(slope)) > 0) & (stored <= 1)).all():
         return b.Maximum(x, b.Mul(x, slope))
     return b.AddV2(b.Relu(x), b.Mul(b.Minimum(x, 0.0), slope))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import is_static, static_sizes
+from graphwright.ir.tensor import compact
 from graphwright.ops.shape_math import constant_int, constant_ints
 from graphwright.ops.strided import strided_steps
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule
@@ -51,7 +52,7 @@ def _padding_attrs(
     if not margins.any():
         return {"padding": "VALID"}
     weights = layer.weights.const  # a kernel may skip the padding, where 0 * inf would give NaN
-    if not (b.options.allows("fast") or (weights and np.isfinite(weights.array).all())):
+    if not (b.options.allows("fast") or (weights and np.isfinite(compact(weights.array)).all())):
         return None
     if np.array_equal(margins, _same_padding(layer, x, dilations)):  # type: ignore[arg-type]
         return {"padding": "SAME"}

@@ -73,6 +73,8 @@ class Layer:
         channels = shape[1 if is_channels_first(node) else -1]
         if not isinstance(channels, int) or len(weights.shape) < 2:
             return None
+        if max(weights.shape) > _MOST_CHANNELS:
+            return None
         layer = Layer(node, channels)
         return layer if channels == math.prod(layer._spread(layer.output_axes)) else None
 
@@ -210,6 +212,8 @@ def _channelwise(node: Node) -> tuple[Value, Any, Any] | None:
     first = is_channels_first(node)
     vectors = [value.const.array for value in others if value.const and value.rank == 1]
     if len(vectors) < len(others) or len({v.size for v in vectors}) > 1 or not vectors[0].size:
+        return None
+    if vectors[0].size > _MOST_CHANNELS:
         return None
     if x.shape is None or len(x.shape) < 2 or x.shape[1 if first else -1] != vectors[0].size:
         return None

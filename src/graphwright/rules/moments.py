@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphwright.ir import Node, Value
+from graphwright.ir.tensor import compact
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
 from graphwright.rules.layers import scalar_of
@@ -52,7 +53,7 @@ def _is_inverse_deviation(value: Value, x: Value, mean: Value) -> bool:
     """Whether it is rsqrt(variance + epsilon), perhaps times a constant: finite if x is."""
     if scaling := made_by(value, "Mul"):
         value, gamma = scaling.inputs if scaling.inputs[1].const else scaling.inputs[::-1]
-        if gamma.const is None or not np.isfinite(gamma.const.array).all():
+        if gamma.const is None or not np.isfinite(compact(gamma.const.array)).all():
             return False
     root = made_by(value, "Rsqrt")
     total = made_by(root.inputs[0], "Add AddV2") if root else None

@@ -88,7 +88,8 @@ class _Speller:
 def _is_input(value: Value, wanted: Value | int | list[int]) -> bool:
     if isinstance(wanted, Value):
         return value is wanted
-    return value.const is not None and value.const.array.tolist() == wanted
+    rank, items = (1, wanted) if isinstance(wanted, list) else (0, [wanted])
+    return value.rank == rank and constant_ints(value) == items
 
 
 def _freed_with(root: Node, replacement: Value) -> int:

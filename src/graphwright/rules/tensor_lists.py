@@ -4,6 +4,7 @@ import numpy as np
 
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import static_sizes
+from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, captures, const, op, rule
 from graphwright.rewrite.pattern import is_transparent
 
@@ -45,9 +46,8 @@ def _lists_all_positions(indices: Value, items: Value) -> bool:
     """Whether the indices are 0, 1, 2 and so on, up to the length of the list."""
     length = items.contents.length if items.contents else None
     if indices.const is not None:
-        return indices.const.shape == (length,) and indices.const.array.tolist() == [
-            *range(indices.const.size)
-        ]
+        listed = constant_ints(indices) if indices.const.shape == (length,) else None
+        return listed is not None and listed == [*range(len(listed))]
     if indices.node.op != "Range" or not is_transparent(indices.node):
         return False
     start, limit, delta = indices.node.inputs

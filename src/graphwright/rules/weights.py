@@ -10,6 +10,7 @@ import numpy as np
 
 from graphwright.ir import Array, Node, Value
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
+from graphwright.rewrite.folding import MAX_EXPANDED_ELEMENTS
 from graphwright.rules.layers import (
     ACTIVATIONS,
     AFFINE,
@@ -142,6 +143,8 @@ def _response(layer: Layer, shift: Array) -> Array | None:
     weights = layer.weights.const.array
     if layer.reads_padding or (weights.ndim > 2 and "MatMul" in layer.node.op):
         return None
+    if weights.nbytes > layer.weights.const.stored_bytes + MAX_EXPANDED_ELEMENTS:
+        return None  # one stored value may stand for terabytes
     subscripts = "woi,i->o" if layer.input_axis == -1 else "wio,i->o"
     if layer.node.op == "DepthwiseConv2dNative":
         subscripts = "wio,i->io"

@@ -168,7 +168,7 @@ def _stitch_shape(node: Node, *inputs: Value) -> PartialShape:
 
 
 def _stitched_length(indices: list[Array] | tuple[Array, ...]) -> int:
-    return 1 + max(int(index.max(initial=-1)) for index in indices)
+    return 1 + max(int(compact(index).max(initial=-1)) for index in indices)
 
 
 def _stitch(node: Node, *arrays: Array) -> Array:
