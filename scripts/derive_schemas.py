@@ -1,12 +1,13 @@
 """Derive the message descriptors and op signatures from the installed TensorFlow.
 
-Run it after moving to a newer TensorFlow, and commit the two files that it writes.
+Run it after moving to a newer TensorFlow, and commit the three files that it writes.
 """
 
 import json
 from collections import defaultdict
 from pathlib import Path
 
+import tensorflow as tf
 from google.protobuf import descriptor_pb2
 from tensorflow.core.framework import op_def_pb2, variable_pb2
 from tensorflow.core.protobuf import (
@@ -75,11 +76,11 @@ def argument(arg):
     return {field: getattr(arg, field) for field in fields if getattr(arg, field)}
 
 
-def cpu_kernels():
-    """For each op, one table of allowed types for each kernel that a stock CPU build has."""
+def kernel_types(*devices):
+    """For each op, one table of allowed types for each kernel that it has on these devices."""
     found = defaultdict(set)
     for kernel in kernels.get_all_registered_kernels().kernel:
-        if kernel.device_type in ("CPU", "DEFAULT") and not kernel.label:
+        if kernel.device_type in devices and not kernel.label:
             allowed = {c.name: tuple(c.allowed_values.list.type) for c in kernel.constraint}
             found[kernel.op].add(tuple(sorted(allowed.items())))
     return {op: [dict(kernel) for kernel in sorted(tables)] for op, tables in found.items()}
@@ -88,7 +89,7 @@ def cpu_kernels():
 def signatures():
     buffer = pywrap_tf_session.TF_GetAllOpList()
     ops = op_def_pb2.OpList.FromString(pywrap_tf_session.TF_GetBuffer(buffer)).op
-    cpu = cpu_kernels()
+    cpu = kernel_types("CPU", "DEFAULT")
     for op in sorted(ops, key=lambda op: op.name):
         fields = {
             "inputs": [argument(arg) for arg in op.input_arg],
@@ -105,6 +106,13 @@ def signatures():
         yield json.dumps([op.name, fields], separators=(",", ":")) + "\n"
 
 
+def xla_kernels():
+    tf.function(tf.negative, jit_compile=True)(1.0)  # XLA registers its kernels on first use
+    for entry in sorted(kernel_types("XLA_CPU_JIT").items()):
+        yield json.dumps(entry, separators=(",", ":")) + "\n"
+
+
 if __name__ == "__main__":
     (PACKAGE / "formats" / "descriptors.bin").write_bytes(descriptors())
     (PACKAGE / "ops" / "signatures.jsonl").write_text("".join(signatures()))
+    (PACKAGE / "ops" / "xla_kernels.jsonl").write_text("".join(xla_kernels()))

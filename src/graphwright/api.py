@@ -37,6 +37,7 @@ if TYPE_CHECKING:  # imported when first used, to keep start-up short
     from graphwright.runtime.feeds import GivenFeeds
 
 PathLike = str | os.PathLike[str]
+TUNE_BUDGET = 120.0
 
 
 def optimize(
@@ -46,6 +47,8 @@ def optimize(
     checkpoint: PathLike | None = None,
     force: bool = False,
     check: bool = False,
+    tune: bool = False,
+    tune_budget: float | None = None,
     feeds: "GivenFeeds | None" = None,
     tolerance: float | None = None,
     report: PathLike | None = None,
@@ -56,12 +59,14 @@ def optimize(
 
     The name of `out` picks the format. Without it, the result is returned in `Result.model`.
     With `check`, TensorFlow runs both models first, and a CheckError keeps a wrong one from
-    being written. The other keywords are the fields of `Options`. Raises a GraphwrightError.
+    being written. With `tune`, TensorFlow times several results and the fastest is kept.
+    The other keywords are the fields of `Options`. Raises a GraphwrightError.
     """
     start, log, chosen = time.perf_counter(), Log(), Options(**options)
     path, prefix, page = _path(out), _path(checkpoint), _path(report)
-    if not check and (feeds is not None or tolerance is not None):
-        raise UsageError("--feeds and --tolerance are for a check. Add --check.")
+    if not (check or tune) and (feeds is not None or tolerance is not None):
+        raise UsageError("--feeds and --tolerance are for a check. Add --check or --tune.")
+    budget = _budget(tune, tune_budget, chosen)
     if path is None and chosen.weights == "auto":  # a message has no checkpoint
         chosen = replace(chosen, weights="constants")
     with _collector_paused(), open_source(model) as source:
@@ -76,7 +81,12 @@ def optimize(
         for tags in loaded.other_tags:
             log.note(f'The graph tagged "{",".join(tags)}" is left out. Choose it with --tags.')
         new_names(item, chosen)  # a bad name is reported before any work is done
-        checker, checks = None, []
+        checker, checks, tuning = None, [], None
+        if tune:
+            from graphwright.tuning.tuner import Tuner
+
+            tuner = Tuner(source, prefix, chosen, kind, feeds, tolerance, budget, log, progress)
+            chosen, tuning = tuner.run()
         if check:
             progress("run the original")
             checker = _checker(source, prefix, chosen, feeds, tolerance)
@@ -99,8 +109,9 @@ def optimize(
             size, returned = write_model(loaded, path, vet), None
         after = Figures(count_ops(loaded.module), size)
         seconds = time.perf_counter() - start
+        found = checks[0] if checks else None
         result = Result(
-            item.feeds, item.fetches, before, after, seconds, log, path, returned, *checks
+            item.feeds, item.fetches, before, after, seconds, log, path, returned, found, tuning
         )
         if page is not None:
             from graphwright.report.page import render
@@ -179,6 +190,16 @@ def _check_destinations(
         check_destination(path, inputs, force)
     if page and (page.is_dir() or (out and page.resolve().is_relative_to(out.resolve()))):
         raise OutputError(f"The report cannot go to {page}. Give it a file of its own.")
+
+
+def _budget(tune: bool, seconds: float | None, options: Options) -> float:
+    if seconds is not None and not tune:
+        raise UsageError("--tune-budget is for tuning. Add --tune.")
+    if tune and options.target not in ("portable", "cpu"):
+        raise UsageError("--tune times models in plain TensorFlow. Use --target portable or cpu.")
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+        raise UsageError(f"{seconds!r} is no time budget. Give a number of seconds above 0.")
+    return seconds or TUNE_BUDGET
 
 
 def _checker(*arguments: Any) -> "Checker":

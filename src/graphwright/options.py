@@ -11,12 +11,14 @@ Math: TypeAlias = Literal["exact", "safe", "fast"]
 Target: TypeAlias = Literal["portable", "cpu", "xla", "tflite", "onnx"]
 ControlFlow: TypeAlias = Literal["functional", "v1", "keep"]
 Weights: TypeAlias = Literal["auto", "constants", "variables"]
+Xla: TypeAlias = Literal["none", "loops", "small-ops", "all"]
 
 CHOICES: dict[str, tuple[str, ...]] = {
     "math": get_args(Math),
     "target": get_args(Target),
     "control_flow": get_args(ControlFlow),
     "weights": get_args(Weights),
+    "xla": get_args(Xla),
 }
 _LEAST = {"iterations": 1, "min_graph_nodes": 0, "deadline": 0, "unknown_size": 0}
 
@@ -38,6 +40,8 @@ class Options:
     target: Target = "portable"
     math: Math = "safe"
     weights: Weights = "auto"
+    xla: Xla | None = None
+    """Left out, it is "none", but tuning may choose another."""
     passes: Sequence[str] | None = None
     skip: Sequence[str] = ()
     ignore_noinline: bool = False
@@ -57,10 +61,15 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
+            if getattr(self, name) not in choices and (name, self.xla) != ("xla", None):
                 raise UsageError(
                     f"{getattr(self, name)!r} is no choice for {name}. Use {', '.join(choices)}."
                 )
+        if self.xla not in (None, "none") and not self.suits_xla:
+            raise UsageError(
+                "--xla changes rounding, and only TensorFlow runs its result. Drop it, or use "
+                "--math safe with --target portable or cpu."
+            )
         for name in ("inputs", "outputs", "keep", "tags", "signatures", "passes", "skip"):
             if isinstance(names := getattr(self, name), str):
                 object.__setattr__(self, name, split_names(names))
@@ -75,6 +84,10 @@ class Options:
         cleared = self.clear_devices or self.clear_colocation
         pinned = self.values or self.shapes or self.unknown_size is not None
         return bool(cleared or pinned or self.assets_dir or self.weights == "variables")
+
+    @property
+    def suits_xla(self) -> bool:
+        return self.math != "exact" and self.target in ("portable", "cpu")
 
     def allows(self, math: Math) -> bool:
         """Whether a rewrite that needs this much freedom with floats may be made."""

@@ -36,6 +36,7 @@ from graphwright.passes.strip_debug import strip_debug
 from graphwright.passes.target import fit_target, hand_over
 from graphwright.passes.transposes import transposes
 from graphwright.passes.variants import variants
+from graphwright.passes.xla_regions import xla_regions
 from graphwright.rewrite import Rule
 from graphwright.rewrite.bodies import fits
 from graphwright.rewrite.rule_set import STEPS, RuleSet
@@ -51,6 +52,8 @@ class Pass:
     """It runs only when asked for by name."""
     late: bool = False
     """It starts only once the others have reached a fixed point."""
+    once: bool = False
+    """It runs once, after the fixed point and before the rules that fuse kernels."""
     closing: bool = False
     """It runs once, after all that could undo its work."""
     last: bool = False
@@ -85,6 +88,7 @@ PASSES = (
     Pass(stacks, late=True),  # many stacks hold shapes, and need no list once those are known
     Pass(parallel_layers, late=True),  # scales go into the weights first
     Pass(flat_rows, late=True),
+    Pass(xla_regions, once=True),
     Pass(fit_target, closing=True, needed=True),
     Pass(merge_functions, last=True),
 )
@@ -117,9 +121,12 @@ def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str
                 break
             quiet = 0 if attempt(cycle[step % len(cycle)]) else quiet + 1
 
-    early = [entry for entry in passes if not (entry.late or entry.closing or entry.last)]
+    early = [e for e in passes if not (e.late or e.once or e.closing or e.last)]
     settle(early)
     settle([entry for entry in passes if entry.late] + early, quiet=len(early))
+    for entry in passes:
+        if entry.once:
+            attempt(entry)
     if roots := {op for rule in rules.rules if rule.late for p in rule.patterns for op in p.ops}:
         context.rules = rules
         for scope in scopes(item.module):

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphwright.api import optimize
 from graphwright.cli.terminal import op_rows, print_table, progress
+from graphwright.cli.tuning import print_tuning
 from graphwright.cli.verdict import print_check
 from graphwright.errors import UsageError
 from graphwright.options import CHOICES, Options, split_names
@@ -24,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
     parser.add_argument("--check", action="store_true", help="compare both in TensorFlow first")
+    parser.add_argument("--tune", action="store_true", help="time candidates and keep the fastest")
+    parser.add_argument("--tune-budget", type=float, metavar="SECONDS", help="default: 120")
     parser.add_argument("--report", metavar="FILE.html", help="write a page that shows the changes")
     add_shared_arguments(parser)
 
@@ -40,9 +43,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag, action="store_true", help=help)
 
     switch(parser, "--json", "print the figures as JSON")
-    parser.add_argument(
-        "--feeds", metavar="FILE.npz", help="inputs to check with (default: made up)"
-    )
+    parser.add_argument("--feeds", metavar="FILE.npz", help="inputs to run with (default: made up)")
     parser.add_argument("--tolerance", type=float, help="the error that a check allows (1e-4)")
 
     keep = parser.add_argument_group("what to keep")
@@ -65,6 +66,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     how.add_argument("--target", choices=CHOICES["target"], help="who will run it")
     how.add_argument("--math", choices=CHOICES["math"], help="how far floats may differ")
     how.add_argument("--weights", choices=CHOICES["weights"], help="how to store large ones")
+    how.add_argument("--xla", choices=CHOICES["xla"], help="what to have XLA compile")
     how.add_argument("--control-flow", choices=CHOICES["control_flow"], help="the form to write")
     how.add_argument("--raise-only", metavar="ATTR", help="raise only nodes with this attribute")
     names(how, "--passes", 'only these passes or rules, in this order; "default" is all passes')
@@ -95,7 +97,7 @@ def shared_keywords(given: argparse.Namespace) -> dict[str, Any]:
 
 def run(given: argparse.Namespace) -> int:
     keywords = shared_keywords(given) | {
-        name: vars(given)[name] for name in ("force", "check", "report")
+        name: vars(given)[name] for name in ("force", "check", "tune", "tune_budget", "report")
     }
     try:
         with progress() as show:
@@ -147,6 +149,9 @@ def _print_summary(result: Result) -> None:
     rows = op_rows(result.before.ops, result.after.ops)
     rows.append(("Size", format_bytes(result.before.bytes), format_bytes(result.after.bytes)))
     print_table(("Op", "Before", "After"), rows, numbers=True)
+    if result.tuning is not None:
+        print()
+        print_tuning(result.tuning)
     if result.check is not None:
         print()
         print_check(result.check)

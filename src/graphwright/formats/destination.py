@@ -11,12 +11,12 @@ from graphwright.formats.checkpoint import names
 from graphwright.formats.kinds import SAVED_MODEL_FILES
 from graphwright.formats.staging import Stage
 
-__all__ = ["check_destination", "copy_assets", "safe_asset_name", "staged"]
+__all__ = ["check_destination", "copy_assets", "safe_asset_name", "staged", "writing"]
 
 
 def check_destination(out: Path, inputs: Iterable[Path], force: bool) -> None:
     """Refuse, before any work is done, an output that could lose data or cannot be written."""
-    with _writing(out):
+    with writing(out):
         place = _place_of(out)
         targets = [place, *_checkpoint_files(place)]
         for source in inputs:
@@ -39,7 +39,7 @@ def staged(out: Path) -> Iterator[Path]:
 
     Files written beside it, as a MetaGraphDef's checkpoint is, are moved along with it.
     """
-    with _writing(out):
+    with writing(out):
         place = _place_of(out)
         place.parent.mkdir(parents=True, exist_ok=True)
         with Stage.beside(place) as stage:
@@ -48,7 +48,7 @@ def staged(out: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _writing(out: Path) -> Iterator[None]:
+def writing(out: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

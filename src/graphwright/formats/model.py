@@ -15,7 +15,7 @@ from graphwright.formats.checkpoint import (
     open_checkpoint,
     write_checkpoint,
 )
-from graphwright.formats.destination import staged
+from graphwright.formats.destination import staged, writing
 from graphwright.formats.graphdef import decode_graph, encode_graph
 from graphwright.formats.kinds import Kind
 from graphwright.formats.locate import Source
@@ -97,23 +97,18 @@ def encode_model(model: Model, kind: Kind) -> list[Buffer]:
 
 def write_model(model: Model, out: Path, vet: Callable[[Path], None] = lambda draft: None) -> int:
     """Write OUT whole or not at all: not if `vet` raises. Returns its size in bytes."""
-    kind = kind_for(out)
-    pieces = encode_model(model, kind)
-    if out.suffix.lower() == ".pbtxt":
-        pieces = [to_text(kind, b"".join(pieces)).encode()]
+    pieces = _encode_for(model, out)
     with staged(out) as path:
-        if kind == "SavedModel":
-            (path / "variables").mkdir(parents=True)
-            _write_pieces(path / "saved_model.pb", pieces)
-            _write_weights(model, path / "variables" / "variables")
-            if model.folder is not None:
-                copy_assets(model.folder, path)
-        else:
-            _write_pieces(path, pieces)
-            if kind == "MetaGraphDef":
-                _write_weights(model, path.with_suffix(""))
+        _write_files(model, kind_for(out), pieces, path)
         vet(path)
         return size_of(path.parent.rglob("*"))
+
+
+def write_scratch_model(model: Model, out: Path) -> None:
+    """Write a model that is soon deleted, without waiting for the disk."""
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        _write_files(model, kind_for(out), _encode_for(model, out), out)
 
 
 def input_size(source: Source, model: Model) -> int:
@@ -156,6 +151,25 @@ def _default_checkpoint(source: Source) -> Checkpoint | None:
     if source.folder and any((source.folder / "variables").glob("variables.*")):
         return open_checkpoint(source.folder / "variables" / "variables")
     return None
+
+
+def _encode_for(model: Model, out: Path) -> list[Buffer]:
+    kind = kind_for(out)
+    pieces = encode_model(model, kind)
+    return [to_text(kind, b"".join(pieces)).encode()] if out.suffix.lower() == ".pbtxt" else pieces
+
+
+def _write_files(model: Model, kind: Kind, pieces: list[Buffer], path: Path) -> None:
+    if kind == "SavedModel":
+        (path / "variables").mkdir(parents=True)
+        _write_pieces(path / "saved_model.pb", pieces)
+        _write_weights(model, path / "variables" / "variables")
+        if model.folder is not None:
+            copy_assets(model.folder, path)
+    else:
+        _write_pieces(path, pieces)
+        if kind == "MetaGraphDef":
+            _write_weights(model, path.with_suffix(""))
 
 
 def _write_pieces(path: Path, pieces: Iterable[Buffer]) -> None:

@@ -54,7 +54,21 @@ def may_name_function(op: str) -> bool:
 
 def has_cpu_kernel(op: str, attrs: Attrs) -> bool:
     """Whether a stock CPU build accepts the op with these type attributes, and can run it."""
-    fields = _fields(op)
+    return _has_kernel(op, attrs, _fields(op)["cpu"])
+
+
+def has_xla_kernel(op: str, attrs: Attrs) -> bool:
+    """Whether XLA can compile the op for a CPU with these type attributes."""
+    return op in _xla_kernels() and _has_kernel(op, attrs, _xla_kernels()[op])
+
+
+@cache
+def _xla_kernels() -> dict[str, list[dict[str, list[int]]]]:
+    lines = Path(__file__).with_name("xla_kernels.jsonl").read_text().splitlines()
+    return dict(map(json.loads, lines))
+
+
+def _has_kernel(op: str, attrs: Attrs, kernels: list[dict[str, list[int]]]) -> bool:
     values = {**_signature(op).defaults, **attrs}
 
     def allows(table: dict[str, list[int]]) -> bool:
@@ -66,7 +80,7 @@ def has_cpu_kernel(op: str, attrs: Attrs) -> bool:
                 return False
         return True
 
-    return allows(fields["allowed"]) and any(map(allows, fields["cpu"]))
+    return allows(_fields(op)["allowed"]) and any(map(allows, kernels))
 
 
 def _argument(fields: dict[str, Any]) -> Argument:

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphwright.log import Log
 from graphwright.runtime.verdict import Check
+from graphwright.tuning.outcome import Tuning
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Result:
     model: Any = field(repr=False)
     """Without `out`: the result, as a message of the same class if one was given, else bytes."""
     check: Check | None = None
+    tuning: Tuning | None = None
 
     @property
     def notes(self) -> list[str]:
@@ -51,4 +53,5 @@ class Result:
             ],
             "notes": self.notes,
             "check": self.check and self.check.to_json(),
+            "tuning": self.tuning and self.tuning.to_json(),
         }

@@ -8,13 +8,12 @@ from typing import Any
 from graphwright.errors import GraphwrightError, UsageError
 from graphwright.formats.checkpoint import Checkpoint
 from graphwright.formats.locate import Source, open_source
-from graphwright.formats.model import Model, kind_for, read_model, write_model
-from graphwright.item.edits import apply_edits
+from graphwright.formats.model import Model, read_model
 from graphwright.item.selection import build_item
 from graphwright.log import Log
 from graphwright.options import Options
-from graphwright.pipeline import run_pipeline
 from graphwright.runtime.blame import Attempt, blame
+from graphwright.runtime.building import build
 from graphwright.runtime.feeds import GivenFeeds, read_feeds
 from graphwright.runtime.reference import Reference
 from graphwright.runtime.session import Runnable, tensorflow
@@ -31,6 +30,7 @@ class Checker:
         options: Options,
         feeds: GivenFeeds | None = None,
         tolerance: float | None = None,
+        second_size: bool = False,
     ) -> None:
         if tolerance is not None and not tolerance >= 0:
             raise UsageError(f"{tolerance} is no tolerance. Give a fraction such as 1e-3.")
@@ -38,10 +38,11 @@ class Checker:
         self._tolerance = tolerance
         given = read_feeds({} if feeds is None else feeds)
         tensorflow()
-        model = self._read_original()
+        model = read_model(source, options.tags, checkpoint)
         item = build_item(model, "", model.kind, options, Log())
         self._init_ops = item.init_ops
-        self.reference = Reference(Runnable(source, model, item.init_ops), item, options, given)
+        original = Runnable(source, model, item.init_ops)
+        self.reference = Reference(original, item, options, given, second_size)
 
     def runnable(self, source: Source, model: Model) -> Runnable:
         return Runnable(source, model, self._init_ops if model.kind == "GraphDef" else ())
@@ -62,14 +63,11 @@ class Checker:
         check.culprit_pass, check.culprit_rule = blame(self._options, self._attempt)
 
     def _attempt(self, options: Options) -> Attempt:
-        model, log = self._read_original(), Log()
+        log = Log()
         with tempfile.TemporaryDirectory(prefix="graphwright-") as scratch:
-            out = Path(scratch, "model" if model.kind == "SavedModel" else "model.meta")
+            out = Path(scratch, "model" if self._source.kind == "SavedModel" else "model.meta")
             try:
-                item = build_item(model, "", kind_for(out), options, log)
-                run_pipeline(item, options, log, lambda stage: None)
-                apply_edits(item, options)
-                write_model(model, out)
+                build(self._source, self._checkpoint, options, out, log)
             except GraphwrightError:  # these passes alone give no model, and so no wrong one
                 return Attempt(False, log)
             with open_source(out) as source:
@@ -77,6 +75,3 @@ class Checker:
                 return Attempt(
                     bool(self.reference.compare(candidate, self._tolerance).problems), log
                 )
-
-    def _read_original(self) -> Model:
-        return read_model(self._source, self._options.tags, self._checkpoint)

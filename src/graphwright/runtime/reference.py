@@ -1,8 +1,8 @@
 """The original model's answers, against which any number of candidates can be held."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -56,12 +56,29 @@ class Trial:
     feeds: Feeds
 
 
+class Runner(Protocol):
+    """What a comparison needs of a Session."""
+
+    def run(self, fetches: Sequence[str], feeds: Feeds) -> list[Array | None]: ...
+
+    def read_variables(self, names: Iterable[str]) -> dict[str, Array]: ...
+
+
 class Reference:
     def __init__(
-        self, original: Runnable, item: Item, options: Options, given: Mapping[str, Any]
+        self,
+        original: Runnable,
+        item: Item,
+        options: Options,
+        given: Mapping[str, Any],
+        second_size: bool = False,
     ) -> None:
-        """`item` must be as it was built, before any pass."""
-        self._original, self._item, self._options = original, item, options
+        """`item` must be as it was built, before any pass.
+
+        With `second_size`, made-up inputs of another size follow the given ones.
+        """
+        self._second_size = second_size
+        self.original, self._item, self._options = original, item, options
         main = item.module.main
         analyse_graph(main)
         self._renamed = new_names(item, options)
@@ -78,7 +95,7 @@ class Reference:
         self._random: set[tuple[Key, int]] = set()
         self._random_sizes: set[Key] = set()
         self._replays = 0
-        self._warnings: list[str] = []
+        self.warnings: list[str] = []
         self.trials: list[Trial] = []
         self._expected: Answers = {}
         self._state: dict[str, Array] = {}
@@ -86,7 +103,7 @@ class Reference:
             self._record()
         except CannotRun as reason:
             self.trials.clear()
-            self._warnings.append(f"TensorFlow cannot run the original: {reason}")
+            self.warnings.append(f"TensorFlow cannot run the original: {reason}")
 
     def open(self, candidate: Runnable, optimizer: bool = False) -> Session:
         """A session in the state in which the original's started."""
@@ -97,7 +114,7 @@ class Reference:
     def call(self, candidate: Runnable, trial: Trial) -> tuple[list[str], Feeds]:
         """A trial's fetches and feeds under the names that a candidate gives them."""
         fetches, feeds = list(self._outputs(trial.signature).values()), trial.feeds
-        if candidate is self._original:
+        if candidate is self.original:
             return fetches, feeds | self._pinned
         names = dict(self._renamed)
         ours = self._item.model.meta.signatures.get(trial.signature, ())
@@ -109,14 +126,17 @@ class Reference:
         feeds |= {name: array for name, array in self._pinned.items() if name in open_inputs}
         return [names.get(n, n) for n in fetches], {names.get(n, n): v for n, v in feeds.items()}
 
-    def compare(self, candidate: Runnable, tolerance: float | None = None) -> Check:
+    def compare(
+        self, candidate: Runnable, tolerance: float | None = None, session: Runner | None = None
+    ) -> Check:
+        """`session` is a fresh one from `open`, if the caller wants to keep it."""
         if not self.trials:
-            return Check(warnings=list(self._warnings))
+            return Check(warnings=list(self.warnings))
         try:
-            answers, state = self._play(candidate)
+            answers, state = self._play(candidate, session)
         except CannotRun as reason:
             failure = f"TensorFlow runs the original but not the result: {reason}"
-            return Check(warnings=list(self._warnings), failure=failure)
+            return Check(warnings=list(self.warnings), failure=failure)
         expected = dict(self._expected)
         if kept := [name for name in self._state if name in state]:
             expected[Key("", _STATE)] = [self._state[name] for name in kept]
@@ -126,7 +146,7 @@ class Reference:
                 self._judge(k, v, answers.get(k, []), tolerance) for k, v in expected.items()
             ]
             if not any(output.problem for output in outputs) or not self._replay():
-                warnings = [*self._warnings, *self._doubts()]
+                warnings = [*self.warnings, *self._doubts()]
                 return Check(outputs, len(self.trials) * _REPEATS, warnings)
 
     # Running the original
@@ -135,20 +155,20 @@ class Reference:
         if self._item.queue_runners:
             raise CannotRun("it reads from a queue. Name the dequeued tensors with --inputs.")
         try:
-            session = Session(self._original)
+            session = Session(self.original)
         except CannotRun:  # old graphs carry hints that today's TensorFlow rejects
             self._ignore_hints = True
-            session = Session(self._original, ignore_hints=True)
+            session = Session(self.original, ignore_hints=True)
         with session:
             self._initial = session.initialize_missing(self._variables)
             is_clean = all([self._find_trials(session, key) for key in self._item.entries])
             self._state = session.read_variables(self._variables)
         if self._initial:
-            self._warnings.append(
+            self.warnings.append(
                 f"{len(self._initial)} variables have no saved value, so they were initialized."
             )
         if self.trials and not is_clean:  # a run that failed halfway may have changed the state
-            self._expected, self._state = self._play(self._original)
+            self._expected, self._state = self._play(self.original)
         if self.trials and self._draws_numbers:
             self._replay()
 
@@ -162,15 +182,15 @@ class Reference:
         module = self._item.module
         run = nodes_run_by(module.main, self._item.entries[signature])
         if writers := sorted(ops_run_by(module, run) & _WRITES_FILES):
-            self._warnings.append(
+            self.warnings.append(
                 f"{signature or 'The model'} was not run: its {writers[0]} would write files."
             )
             return True
 
-        def attempt(sizes: Sizes, mode: set[Input]) -> bool:
+        def attempt(sizes: Sizes, mode: set[Input], maker: FeedMaker = maker) -> bool:
             try:
                 trial = Trial(signature, maker.make(sizes, mode))
-                self._run(session, self._original, trial, self._expected)
+                self._run(session, self.original, trial, self._expected)
             except CannotRun as reason:
                 reasons.append(str(reason))
                 return False
@@ -184,20 +204,32 @@ class Reference:
             if successes == 2:
                 self._varied.add(signature)
                 break
+        resizable = [i for i in inputs if i.value.name in self._given and _is_open(i)]
+        if successes and resizable and self._second_size:
+            kept = {name: array for name, array in fixed.items() if not array.ndim}
+            other = FeedMaker(self._item.model, inputs, kept | self._pinned)
+            batches = {self._given[input.value.name].shape[:1] for input in resizable}
+            choices = [sizes for sizes in SIZES if (sizes.batch,) not in batches]
+            if not any(attempt(sizes, set(), other) for sizes in choices):
+                self.warnings.append("No inputs of a second size could be made up to check with.")
         if not successes:
             which = f"the original's signature {signature}" if signature else "the original"
             advice = " Give it real inputs with --feeds." if len(fixed) < len(inputs) else ""
-            self._warnings.append(f"TensorFlow cannot run {which}: {reasons[0]}{advice}")
+            self.warnings.append(f"TensorFlow cannot run {which}: {reasons[0]}{advice}")
         return not reasons
 
-    def _play(self, runnable: Runnable) -> tuple[Answers, dict[str, Array]]:
+    def _play(
+        self, runnable: Runnable, session: Runner | None = None
+    ) -> tuple[Answers, dict[str, Array]]:
+        if session is None:
+            with self.open(runnable) as fresh:
+                return self._play(runnable, fresh)
         answers: Answers = {}
-        with self.open(runnable) as session:
-            for trial in self.trials:
-                self._run(session, runnable, trial, answers)
-            return answers, session.read_variables(self._variables)
+        for trial in self.trials:
+            self._run(session, runnable, trial, answers)
+        return answers, session.read_variables(self._variables)
 
-    def _run(self, session: Session, runnable: Runnable, trial: Trial, answers: Answers) -> None:
+    def _run(self, session: Runner, runnable: Runnable, trial: Trial, answers: Answers) -> None:
         call = self.call(runnable, trial)
         for results in [session.run(*call) for _ in range(_REPEATS)]:
             for label, result in zip(self._outputs(trial.signature), results):
@@ -210,7 +242,7 @@ class Reference:
             return False
         self._replays += 1
         try:
-            answers, state = self._play(self._original)
+            answers, state = self._play(self.original)
         except CannotRun:
             return False
         pairs = {key: zip(values, answers[key]) for key, values in self._expected.items()}
@@ -300,6 +332,10 @@ class Reference:
                 )
             feeds |= {value.name: convert_feed(name, data, value.dtype.base) for value in values}
         return feeds
+
+
+def _is_open(input: Input) -> bool:
+    return input.sizes is None or any(size < 0 for size in input.sizes)
 
 
 def _flaw(values: list[Array], inputs_varied: bool) -> str | None:

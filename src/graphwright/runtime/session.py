@@ -71,6 +71,9 @@ class Session:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._session.close()
 
     def run(self, fetches: Sequence[str], feeds: Mapping[str, Array]) -> list[Array | None]:

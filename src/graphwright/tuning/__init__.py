@@ -1,0 +1,1 @@
+"""Time candidates in TensorFlow on this machine, and keep the fastest."""

@@ -1,0 +1,52 @@
+"""The changes to the user's options that are worth trying."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graphwright.log import Log
+from graphwright.options import Options
+
+_MAY_NOT_PAY = (
+    ("recurrent",),
+    ("parallel_layers",),
+    ("flat_rows",),
+    ("fuse_bias", "fuse_activation", "compose_unary"),
+)
+
+
+class Choices:
+    """Each challenger differs from the leader of the moment in one thing, the likeliest first."""
+
+    def __init__(self, asked: Options, holds_variables: bool) -> None:
+        self._asked, self._holds_variables = asked, holds_variables
+        self.lead(asked, Log())
+
+    def lead(self, options: Options, log: Log) -> None:
+        self._leader = options
+        self._applied = {*+log.rewrites, *(run.name for run in log.passes if run.changed)}
+
+    def __iter__(self) -> Iterator[Options]:
+        asked = self._asked
+        yield asked
+        if asked.xla is None and asked.suits_xla:
+            for xla in ("all", "loops", "small-ops"):
+                yield replace(self._leader, xla=xla)
+        if asked.target == "cpu" and "recurrent" in self._applied:
+            yield replace(self._leader, target="portable")
+        for names in _MAY_NOT_PAY:
+            if applied := [name for name in names if name in self._applied]:
+                yield replace(self._leader, skip=[*self._leader.skip, *applied])
+        if asked.weights == "auto" and self._holds_variables:
+            has_variables = "weights" in self._applied
+            yield replace(self._leader, weights="constants" if has_variables else "variables")
+
+    def flags(self, options: Options) -> str:
+        """What to add to the user's command to get these options."""
+        flags = [
+            f"--{name} {getattr(options, name)}"
+            for name in ("target", "xla", "weights")
+            if getattr(options, name) != getattr(self._asked, name)
+        ]
+        if skipped := options.skip[len(self._asked.skip) :]:
+            flags.append(f"--skip {','.join(skipped)}")
+        return " ".join(flags)
