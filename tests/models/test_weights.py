@@ -126,8 +126,8 @@ def test_a_fetched_weight_keeps_its_name(tmp_path):
 
 
 @pytest.mark.parametrize("has_loop", [False, True])
-def test_a_second_run_gives_the_same_checkpoint(original, tmp_path, has_loop):
+def test_a_second_run_gives_the_same_bytes(original, tmp_path, has_loop):
     before = looping(tmp_path / "in") if has_loop else original
     graphwright.optimize(before, tmp_path / "once", strict=True, weights="variables")
     graphwright.optimize(tmp_path / "once", tmp_path / "twice", strict=True, weights="variables")
-    assert files(tmp_path / "once" / "variables") == files(tmp_path / "twice" / "variables")
+    assert files(tmp_path / "once") == files(tmp_path / "twice")

@@ -106,12 +106,12 @@ def test_a_wrong_candidate_loses_even_if_only_another_size_shows_it(rig, monkeyp
         x = tf.placeholder(tf.float32, [None, 3], "in0")
         [y] = tf.import_graph_def(model(), {"in0:0": x}, ["y:0"], "right")
         tf.add(y, tf.cast(tf.shape(x)[0] - 4, tf.float32), "y")
-    real_build = tuner.build
+    real_build, wrong = tuner.build, graph.as_graph_def().SerializeToString()
 
     def sabotaged(source, checkpoint, options, out, log):
         real_build(source, checkpoint, options, out, log)
         if options.xla:
-            out.write_bytes(graph.as_graph_def().SerializeToString())
+            out.write_bytes(wrong)
 
     monkeypatch.setattr(tuner, "build", sabotaged)
     rig({None: 2.0, 0: 2.0, 1: 1.0})
