@@ -6,7 +6,7 @@ from graphwright.ir import Dim, Node, Value
 from graphwright.ir.shapes import PartialShape, Size, is_static
 from graphwright.ir.traversal import reachable, topological
 from graphwright.ops import Builder
-from graphwright.targets.families import Family
+from graphwright.targets.families import CREATORS, Family
 
 
 def declared_shape(creator: Node) -> PartialShape:
@@ -23,6 +23,8 @@ def spell_out_element_shape(family: Family) -> bool:
     shape, changed = family.element_shape, False
     if shape is None or not is_complete(shape):
         return False
+    if len(family.find(*CREATORS)) > 1 and not is_static(shape):
+        return False  # one may be made in a loop, and filled in the next trip with other sizes
     for creator in family.find("TensorListReserve", "TensorListFromTensor"):
         if is_complete(declared_shape(creator)):
             continue
