@@ -101,6 +101,7 @@ class _BodyReader:
         self.function = function
         self.bindings = {**source.signature.defaults, **bindings}
         self.arguments: dict[str, list[Value]] = {}
+        self.outputs: dict[Node, dict[str, Value]] = {}
 
     def read(self) -> Function:
         function = self.function
@@ -163,10 +164,11 @@ class _BodyReader:
             labels = tuple(dict.fromkeys([*node.get(LABELS, ()), label]))
             self.function.set_attrs(node, **{LABELS: labels})
             return [output_of(node, labels.index(label))]
-        labels = node.output_labels()
+        if node not in self.outputs:
+            self.outputs[node] = dict(zip(node.output_labels(), node.outputs))
         if ":" in label:
-            return [node.outputs[labels.index(label)]]
-        return [v for v, known in zip(node.outputs, labels) if known.startswith(f"{label}:")]
+            return [self.outputs[node][label]]
+        return [v for known, v in self.outputs[node].items() if known.startswith(f"{label}:")]
 
 
 def encode_function(function: Function) -> list[Buffer]:
