@@ -27,6 +27,7 @@ from graphwright.passes.merge_functions import merge_functions
 from graphwright.passes.parallel_layers import parallel_layers
 from graphwright.passes.prune import prune
 from graphwright.passes.raise_ import raise_
+from graphwright.passes.recurrent import recurrent
 from graphwright.passes.regions import regions
 from graphwright.passes.rewriter_config import with_rewriter_config
 from graphwright.passes.simplify import simplify
@@ -87,6 +88,7 @@ PASSES = (
     Pass(lists),
     Pass(stacks, late=True),  # many stacks hold shapes, and need no list once those are known
     Pass(parallel_layers, late=True),  # scales go into the weights first
+    Pass(recurrent, late=True),  # once the products of the gates are joined
     Pass(flat_rows, late=True),
     Pass(xla_regions, once=True),
     Pass(fit_target, closing=True, needed=True),

@@ -76,7 +76,7 @@ def _describe(node: Node, scope: Scope, options: Options) -> None:
     if options.target in _CONVERTERS or scope.compiled:
         graph.set_attrs(node, **{opsets.LOWERING_MARK: None})
     elif opsets.RAISED in node.attrs and not is_marked_for_xla(node):
-        graph.set_attrs(node, **{opsets.LOWERING_MARK: True})
+        graph.set_attrs(node, **{opsets.LOWERING_MARK: node.get(opsets.LOWERING_MARK, True)})
     bodies = private_bodies(node)
     if not bodies:
         return

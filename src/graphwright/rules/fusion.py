@@ -20,7 +20,7 @@ _UNARY = (
 )
 
 
-def _on_cpu(*nodes: Node) -> bool:
+def is_on_cpu(*nodes: Node) -> bool:
     devices = {node.device for node in nodes} - {""}
     return len(devices) <= 1 and all("CPU" in device.upper() for device in devices)
 
@@ -31,7 +31,7 @@ def _on_cpu(*nodes: Node) -> bool:
 def fuse_bias(b: RuleBuilder, node: Node, inner: Node, bias: Value) -> Value | None:
     """A convolution or a MatMul and its bias are one kernel."""
     layer = Layer.of(inner)
-    if layer is None or bias.dtype is not dtypes.float32 or not _on_cpu(node, inner):
+    if layer is None or bias.dtype is not dtypes.float32 or not is_on_cpu(node, inner):
         return None
     if is_channels_first(inner) or not layer.takes_as_bias(node):
         return None
@@ -58,7 +58,7 @@ def fuse_activation(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
     """The activation after a fused convolution or MatMul joins it."""
     if inner["fused_ops"] != ("BiasAdd",) or node.op not in _FUSED_ACTIVATIONS[inner.op]:
         return None
-    if node.output.dtype is not dtypes.float32 or not _on_cpu(node, inner):
+    if node.output.dtype is not dtypes.float32 or not is_on_cpu(node, inner):
         return None
     changes: dict[str, Any] = {"fused_ops": ["BiasAdd", node.op]}
     if node.op == "LeakyRelu":
@@ -71,7 +71,7 @@ def fuse_activation(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
 @rule(any_of(_UNARY)(inner @ sole(any_of(_UNARY))), math="safe", targets=["cpu"], late=True)
 def compose_unary(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
     """A chain of functions of one float is one kernel, which makes one pass over memory."""
-    if node.output.dtype not in (dtypes.float32, dtypes.float64) or not _on_cpu(node, inner):
+    if node.output.dtype not in (dtypes.float32, dtypes.float64) or not is_on_cpu(node, inner):
         return None
     names = [name for step in (inner, node) for name in step.get("op_names", [step.op])]
     return b.op(_COMPOSITION, inner.inputs[0], op_names=names)

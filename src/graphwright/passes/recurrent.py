@@ -1,0 +1,50 @@
+from collections.abc import Callable, Iterator
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import is_marked_for_xla, private_bodies, scopes
+from graphwright.analysis.effects import is_understood
+from graphwright.passes.context import Context
+from graphwright.recurrent.loop import Loop
+from graphwright.recurrent.products import hoist_products
+from graphwright.recurrent.sequences import replace_lstm_loop
+from graphwright.recurrent.steps import (
+    fuse_cells,
+    fuse_products,
+    join_gates,
+    keep_whole,
+    merge_limits,
+    repeat_body,
+)
+
+_PORTABLE_STAGES = (join_gates, hoist_products, merge_limits)
+_CPU_STAGES = (
+    replace_lstm_loop,
+    fuse_cells,
+    *_PORTABLE_STAGES,
+    fuse_products,
+    keep_whole,
+    repeat_body,
+)
+
+
+def recurrent(context: Context) -> None:
+    """Move input products out of recurrent loops, and use the LSTM and GRU kernels on a CPU."""
+    options = context.options
+    # The converters look for cells as Keras writes them.
+    if not options.allows("safe") or options.target in ("tflite", "onnx"):
+        return
+    for_cpu = options.target == "cpu" and options.xla not in ("loops", "all")
+    for stage in _CPU_STAGES if for_cpu else _PORTABLE_STAGES:
+        if count := sum(map(stage, _loops(context, stage))):
+            context.log.rewrites[stage.__name__] += count
+            return  # the next stage needs the facts that the other passes find
+
+
+def _loops(context: Context, stage: Callable[[Loop], bool]) -> Iterator[Loop]:
+    for scope in reversed(scopes(context.module)):
+        for node in () if scope.gradients else scope.graph.find(opsets.WHILE):
+            bodies = private_bodies(node)
+            if not bodies or node.sealed or node in node.graph.pinned or not is_understood(node):
+                continue
+            if stage in _PORTABLE_STAGES or not (scope.compiled or is_marked_for_xla(node)):
+                yield Loop(node, *bodies)
