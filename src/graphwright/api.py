@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphwright.analysis.census import count_ops
-from graphwright.controlflow.raising import NodeFilter, chooses_anything, node_filter
+from graphwright.controlflow.raising import (
+    NodeFilter,
+    chooses_anything,
+    node_filter,
+    unconditional_ends,
+)
 from graphwright.errors import OutputError, UsageError
 from graphwright.formats.checkpoint import Checkpoint
 from graphwright.formats.destination import check_destination, staged
@@ -129,11 +134,14 @@ def raise_control_flow(
     """Turn v1 control flow into If, Case and While, and TensorArrays into lists, and no more.
 
     `only` is an attribute's name, or a predicate on a node's `name`, `op`, `device` and `attrs`.
-    If it chooses nothing, the model is unchanged. The other keywords are those of `optimize`.
+    If it chooses nothing, the model is unchanged. The other keywords are those of `optimize`,
+    but without signatures or `outputs` the whole graph is kept.
     """
     with open_source(model) as source:
-        module = read_model(source, Options(tags=options.get("tags")).tags).module
-        wanted = chooses_anything(module, node_filter(only))
+        loaded = read_model(source, Options(tags=options.get("tags")).tags)
+        wanted = chooses_anything(loaded.module, node_filter(only))
+        if options.get("outputs") is None and not loaded.meta.signatures:
+            options["outputs"] = unconditional_ends(loaded.module.main)
     passes = ["prune", "raise", "lists", "stacks", "controls"] if wanted else []
     return optimize(model, out, raise_only=only, passes=passes, **options)
 

@@ -259,6 +259,20 @@ def test_the_branches_of_a_case_are_raised():
     assert run(after, outputs, sketch.runs) == run(before, outputs, sketch.runs)
 
 
+def test_raising_by_itself_keeps_the_whole_graph():
+    def make(g):
+        x, limit = g.feed(2, -3), trips(g)
+        chosen = tf.cond(x > 0, lambda: x * 17, lambda: x + 23)
+        ops.Enter(data=x, frame_name="while/while_context")  # nothing uses it
+        count, _ = tf.while_loop(lambda i, _: i < limit, lambda i, v: (i + 1, v * 2), (0, x))
+        return [chosen, count, *tf.gradients(chosen, x)]
+
+    before, outputs, sketch = build(make)
+    after = graphwright.raise_control_flow(before, strict=True).model
+    assert not V1_CONTROL_FLOW & set(count_ops(after))
+    assert run(after, outputs, sketch.runs) == run(before, outputs, sketch.runs)
+
+
 def test_a_missing_function_is_an_error_only_when_raising_by_itself():
     before, outputs, _ = build(nested_loops)
     before.node.add(name="call", op="Missing", input=outputs)

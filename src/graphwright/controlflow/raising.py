@@ -45,6 +45,18 @@ def chooses_anything(module: Module, chosen: NodeFilter) -> bool:
     return any(chosen(node) for graph in graphs for node in graph.find(opsets.V1_CONTROL_FLOW))
 
 
+def unconditional_ends(graph: Graph) -> list[str]:
+    """The nodes that nothing needs and that always run: to keep them is to keep the graph."""
+    conditions = Conditions(graph)
+    in_loops = {n for frame in find_frames(graph) for n in frame.nodes if n.op not in opsets.EXIT}
+    ends = [n for n in graph if not (n.has_uses or n.followers or n in in_loops)]
+    return [
+        f"{node.name}:0" if node.op in opsets.MERGE else node.name
+        for node in ends
+        if not conditions.of_node[node] and node.op not in opsets.SWITCH
+    ]
+
+
 def raise_graph(graph: Graph, chosen: NodeFilter, log: Log) -> None:
     """What stays is recorded in `log.declined`, with the reason."""
     pending = [(graph, chosen)]
