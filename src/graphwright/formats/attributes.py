@@ -60,7 +60,11 @@ def decode_value(encoded: Buffer) -> Any:
 
 def _decode_entry(entry: Buffer) -> tuple[str, Any]:
     parts = dict(wire.fields(entry))
-    return wire.text(parts.get(_KEY, b"")), decode_value(parts.get(_VALUE, b""))
+    key, encoded = wire.text(parts.get(_KEY, b"")), parts.get(_VALUE, b"")
+    value = decode_value(encoded)
+    if key == "_class" and type(value) is tuple and not all(type(item) is str for item in value):
+        return key, Opaque(bytes(encoded))
+    return key, value
 
 
 _decode_cached = lru_cache(maxsize=4096)(_decode_entry)

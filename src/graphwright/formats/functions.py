@@ -14,6 +14,7 @@ from graphwright.ir.attributes import Attrs, function_refs
 from graphwright.ir.graph import DONE, PARAM, RESULT
 from graphwright.ir.node import LABELS
 from graphwright.ir.traversal import by_name, canonical_order
+from graphwright.ir.verify import type_mismatch
 from graphwright.ops.signatures import may_name_function
 
 _SIGNATURE, _NODE, _FUNCTION_ATTR = wire.tag_of(1), wire.tag_of(3), wire.tag_of(5)
@@ -88,7 +89,7 @@ class EncodedFunction:
         try:
             with wire.decoding(f"Function {self.signature.name!r}"):
                 return _BodyReader(self, Function(module, name), bindings).read()
-        except (LookupError, TypeError) as missing:
+        except (LookupError, TypeError, ValueError) as missing:
             raise ModelError(
                 f"Function {self.signature.name!r} needs {missing}, which neither its body nor "
                 "its caller gives. Export the model again."
@@ -152,6 +153,11 @@ class _BodyReader:
                 name = _flat_name(argument, position)
                 result = self.function.new_result(name, values[position], dtype)
                 result.extra = _argument_extra(proto)
+                if problem := type_mismatch(result):
+                    raise ModelError(
+                        f"The result {name!r} of function {signature.name!r} {problem}. "
+                        "Export the model again."
+                    )
                 yield result
 
     def _resolve(self, reference: str) -> list[Value]:

@@ -48,7 +48,8 @@ def open_source(model: Any) -> Iterator[Source]:
                 f"Cannot read {error.filename or 'the model'}: {error.strerror}. "
                 "Check the path and its permissions."
             ) from error
-        yield source
+        with wire.decoding("The model"):  # most parts are decoded only when first needed
+            yield source
 
 
 def _open(model: Any, cleanup: ExitStack) -> Source:

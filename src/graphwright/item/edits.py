@@ -84,7 +84,7 @@ def _rename(item: Item, renamed: dict[str, str], options: Options) -> None:
             moved[name] = other.name
         main.rename(node, name)
     for node in main:
-        if isinstance(groups := node.attrs.get("_class"), tuple):
+        if type(groups := node.attrs.get("_class")) is tuple:
             main.set_attrs(node, _class=tuple(g[:5] + moved.get(g[5:], g[5:]) for g in groups))
 
     def translate(name: str) -> str:

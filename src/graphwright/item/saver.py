@@ -6,10 +6,9 @@ from graphwright.analysis.handles import may_own_resource, resource_key
 from graphwright.errors import OutputError
 from graphwright.formats.metagraph import SaverNames
 from graphwright.ir import DType, Node, ShapeAttr, Tensor, Value, dtypes
-from graphwright.ir.shapes import is_static
 from graphwright.ir.traversal import by_name
 from graphwright.item.item import Item
-from graphwright.item.state import ResourceKey, Slot
+from graphwright.item.state import ResourceKey, Slot, declared_sizes
 from graphwright.log import Log
 from graphwright.ops import Builder
 
@@ -86,7 +85,7 @@ def _restore_and_read(b: Builder, node: Node, values: list[Value]) -> tuple[Node
         read = b.ReadVariableOp(handle, dtype=node["dtype"])
         return b.node("AssignVariableOp", handle, *values), [read]
     if node.op in opsets.REF_VARIABLE:
-        fixed = is_static(node["shape"].partial) and bool(node["shape"].sizes)
+        fixed = min(declared_sizes(node) or [-1]) >= 0
         return b.node("Assign", handle, *values, validate_shape=fixed), [b.Identity(handle)]
     version = "" if handle.dtype.is_ref else "V2"
     types = {"Tkeys": node["key_dtype"], "Tvalues": node["value_dtype"]}

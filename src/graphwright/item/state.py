@@ -10,7 +10,7 @@ from graphwright.errors import ModelError
 from graphwright.formats.checkpoint import Checkpoint
 from graphwright.formats.metagraph import node_name
 from graphwright.formats.model import Model
-from graphwright.ir import Node, Tensor, Value, dtypes
+from graphwright.ir import DType, Node, ShapeAttr, Tensor, Value, dtypes
 from graphwright.ir.traversal import reachable
 
 ResourceKey: TypeAlias = tuple[str, str]
@@ -60,6 +60,11 @@ class SavedState:
 
 def read_state(model: Model) -> SavedState:
     main, saver = model.module.main, model.meta.saver
+    for variable in main.find(opsets.VARIABLE):
+        if not isinstance(variable.get("dtype"), DType) or "shape" not in variable.attrs:
+            raise ModelError(
+                f"The variable {variable.name!r} lacks its type or shape. Export the model again."
+            )
     state = SavedState(model.weights if isinstance(model.weights, Checkpoint) else None)
     restore = main.nodes.get(node_name(saver.restore)) if saver else None
     if restore is not None:
@@ -106,8 +111,14 @@ def _slot(value: Value, outer: _Arguments) -> Slot | None:
     return Slot(*texts)
 
 
+def declared_sizes(variable: Node) -> tuple[int, ...] | None:
+    """None if they are unknown. Old graphs write that as a scalar."""
+    shape = variable["shape"]
+    return (shape.sizes or None) if isinstance(shape, ShapeAttr) else None
+
+
 def _check_fit(variable: Node, slot: Slot, tensor: Tensor) -> None:
-    dtype, sizes = variable["dtype"], variable["shape"].sizes or None
+    dtype, sizes = variable["dtype"], declared_sizes(variable)
     shape_fits = sizes is None or (
         len(sizes) == len(tensor.shape) and all(n in (-1, m) for n, m in zip(sizes, tensor.shape))
     )

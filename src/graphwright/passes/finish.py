@@ -47,6 +47,6 @@ def _drop_stale_hints(graph: Graph) -> None:
         # TensorFlow has no other way to know what a call or an unknown op returns.
         if "_output_shapes" in node.attrs and is_understood(node) and not is_call(node):
             graph.set_attrs(node, _output_shapes=None)
-        if isinstance(groups := node.attrs.get("_class"), tuple):
+        if type(groups := node.attrs.get("_class")) is tuple:
             kept = [g for g in groups if not g.startswith("loc:@") or g[5:] in graph.nodes]
             graph.set_attrs(node, _class=tuple(kept) or None)

@@ -52,7 +52,7 @@ class Copier:
             for before in old.controls:
                 if before in self.nodes:
                     self.target.add_control(new, self.nodes[before])
-            if "_class" in old.attrs and self.prefix:
+            if self.prefix and type(old.attrs.get("_class")) is tuple:
                 groups = (group.replace("loc:@", f"loc:@{self.prefix}") for group in old["_class"])
                 self.target.set_attrs(new, _class=tuple(groups))
             if clone_bodies and (bodies := private_bodies(old)):
