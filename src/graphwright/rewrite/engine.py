@@ -266,6 +266,6 @@ def _constant_input(node: Node, tensor: Tensor) -> Value | None:
     """The Const that a node only passes on. A copy would get another name in each run."""
     for value in node.inputs:
         source = value.node
-        if value.const is tensor and source.op == "Const" and source.device == node.device:
+        if source.op == "Const" and value.const == tensor and source.device == node.device:
             return value
     return None

@@ -149,7 +149,7 @@ def read_earlier_shape(b: RuleBuilder, node: Node, x: Value) -> Value | None:
         earlier = earlier and _same_shaped_input(earlier)
         if earlier is None or (node.op.endswith("Like") and earlier.dtype is not x.dtype):
             return None
-        twins = (user for user in recent_users(earlier) if user.op == node.op)
+        twins = (user for user in recent_users(earlier) if user.op in (node.op, f"{node.op}N"))
         if is_only_measured or any(user.output.dtype is node.output.dtype for user in twins):
             return b.like(node, earlier)
     return None
