@@ -13,8 +13,9 @@ V1_CONTROL_FLOW = {"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCon
 V1_CONTROL_FLOW |= {f"Ref{op}" for op in V1_CONTROL_FLOW}
 
 
-def session(graph=None):
-    config = tf.ConfigProto(operation_timeout_in_ms=20_000, allow_soft_placement=True)
+def session(graph=None, **settings):
+    settings = {"operation_timeout_in_ms": 20_000, "allow_soft_placement": True} | settings
+    config = tf.ConfigProto(**settings)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
     return tf.Session(graph=graph, config=config)

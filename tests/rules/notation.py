@@ -35,7 +35,7 @@ from graphwright.ops import Builder, signature_of
 _HEADER = re.compile(r"(\w+) (fires|declines)((?: +\w+=\S+)*)")
 _INPUT = re.compile(r"(\w+) = input (\w+)\[(.*?)\]( unranked)?(?: (from|is) (.*))?")
 _NUMBERS = {"nan": np.nan, "inf": np.inf}
-_PRODUCER = tf.GRAPH_DEF_VERSION
+PRODUCER = tf.GRAPH_DEF_VERSION
 
 
 @dataclass
@@ -87,7 +87,7 @@ def _start_case(line, place):
     return Case(f"{place}-{rule}-{verdict}", rule, verdict == "fires", options)
 
 
-class _Names(dict):
+class Names(dict):
     """What the lines of a case can refer to."""
 
     def __init__(self, builder):
@@ -99,6 +99,7 @@ class _Names(dict):
             ones=lambda *shape: np.ones(shape, np.float32),
             zeros=lambda *shape: np.zeros(shape, np.float32),
             shape=lambda *sizes: ShapeAttr(sizes),
+            any_shape=ShapeAttr(None),
         )
         self.builder = builder
 
@@ -133,7 +134,7 @@ class _Type:
 def build(case):
     module = Module()
     builder = Builder(module.main)
-    names, inputs, last = _Names(builder), {}, None
+    names, inputs, last = Names(builder), {}, None
     for line in case.lines:
         if declared := _INPUT.fullmatch(line):
             name = declared[1]
@@ -142,13 +143,13 @@ def build(case):
             shape = ShapeAttr(None if declared[4] else sizes)
             names[name] = builder.Placeholder(name=name, dtype=inputs[name].dtype, shape=shape)
         else:
-            last = _execute(line, names)
+            last = execute(line, names)
     graph_def = tf.GraphDef.FromString(b"".join(encode_graph(module)))
-    graph_def.versions.producer = _PRODUCER
+    graph_def.versions.producer = PRODUCER
     return Built(graph_def, inputs, [value.name for value in tf.nest.flatten(last)])
 
 
-def _execute(line, names):
+def execute(line, names):
     [statement] = ast.parse(line).body
     expression = compile(ast.Expression(statement.value), line, "eval")
     result = eval(expression, names)
@@ -171,3 +172,20 @@ def _read_input(declared):
     elif how == "is":
         result.values = eval(f"[{data}]", dict(_NUMBERS))
     return result
+
+
+def draw(given, number, n, m, floats, random):
+    dtype = given.dtype
+    if given.values is not None:
+        return np.asarray(given.values[number % len(given.values)], dtype.numpy)
+    shape = [{"n": n, "m": m}.get(size, size) for size in given.sizes]
+    if given.drawn_from is not None:
+        data = random.choice(given.drawn_from, shape)
+    elif dtype.kind in "fc":
+        parts = random.choice(floats, [2, *shape]) if floats else random.normal(size=[2, *shape])
+        data = parts[0] + 1j * parts[1] if dtype.is_complex else parts[0]
+    elif dtype.kind == "S":
+        data = random.choice([b"", b"a", b"bc"], shape)
+    else:
+        data = random.integers(0, 2, shape) if dtype.kind == "b" else random.integers(-9, 9, shape)
+    return np.asarray(data).astype(dtype.numpy)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from oracle import assert_same, count_ops, run
-from rules.notation import build, read_cases
+from rules.notation import build, draw, read_cases
 from rules.variants import EFFECTS, Variants
 
 import graphwright
@@ -24,23 +24,6 @@ def schedule(math):
     runs = [(2, 2, None), (5, 3, None), (1, 1, None), (1, 4, None), (4, 1, None), (0, 2, None)]
     runs += [(3, 3, TIES), (4, 4, extremes), (1, 1, extremes), (2, 1, extremes)]
     return [*runs, (4, 4, LAST_BITS)] if math == "exact" else runs
-
-
-def draw(given, number, n, m, floats, random):
-    dtype = given.dtype
-    if given.values is not None:
-        return np.asarray(given.values[number % len(given.values)], dtype.numpy)
-    shape = [{"n": n, "m": m}.get(size, size) for size in given.sizes]
-    if given.drawn_from is not None:
-        data = random.choice(given.drawn_from, shape)
-    elif dtype.kind in "fc":
-        parts = random.choice(floats, [2, *shape]) if floats else random.normal(size=[2, *shape])
-        data = parts[0] + 1j * parts[1] if dtype.is_complex else parts[0]
-    elif dtype.kind == "S":
-        data = random.choice([b"", b"a", b"bc"], shape)
-    else:
-        data = random.integers(0, 2, shape) if dtype.kind == "b" else random.integers(-9, 9, shape)
-    return np.asarray(data).astype(dtype.numpy)
 
 
 def feeds_for(inputs, math):

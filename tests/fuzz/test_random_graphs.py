@@ -1,0 +1,69 @@
+"""A short campaign, and proof that it can fail. `fuzz.campaign` runs a long one."""
+
+import pytest
+from fuzz.generator import generate
+from fuzz.trial import attempt, shrink
+
+from graphwright.extend import any_of, captures, const, custom_rule, op
+from graphwright.passes import custom
+
+x, y = captures("x y")
+
+
+@pytest.mark.parametrize("first", range(0, 300, 100))
+def test_answers_stay(first):
+    compared = 0
+    for seed in range(first, first + 100):
+        outcome = attempt(program := generate(seed))
+        assert not outcome.fault, "Seed {}: {}\n{}".format(seed, *shrink(program))
+        compared += bool(outcome.compared and outcome.rewrites)
+    assert compared >= 85, "too few graphs are valid and get rewritten"
+
+
+def forgets_nan(b, x, y):
+    return b.GreaterEqual(x, y)
+
+
+def forgets_ties(b, x, y):
+    return b.LessEqual(x, y)
+
+
+def forgets_broadcasting(b, x):
+    return x
+
+
+def forgets_infinity(b, node, x):
+    return b.ZerosLike(x) if x.shape == node.output.shape else None
+
+
+def forgets_negative_zero(b, x):
+    return b.Sub(0, x)
+
+
+def forgets_the_check(b):
+    return []
+
+
+WRONG_RULES = {
+    forgets_nan: ("LogicalNot", op.LogicalNot(op.Less(x, y))),
+    forgets_ties: ("Less(", op.Less(x, y)),
+    forgets_broadcasting: ("BroadcastTo", op.BroadcastTo(x, y)),
+    forgets_infinity: ("Mul", op.Mul(x, const(filled_with=0))),
+    forgets_negative_zero: ("Neg", op.Neg(x)),
+    forgets_the_check: ("Assert", any_of("Assert")),
+}
+
+
+@pytest.mark.parametrize("function", WRONG_RULES, ids=lambda function: function.__name__)
+def test_a_wrong_rule_is_caught_and_shrunk(function, monkeypatch):
+    marker, pattern = WRONG_RULES[function]
+    monkeypatch.setattr(custom, "_REGISTERED", {})
+    custom_rule(pattern, effectful=True)(function)
+    passes = ["prune", function.__name__]
+    programs = (program for program in map(generate, range(3000)) if marker in str(program))
+    wrong = ("the answers differ", "an assertion is lost")
+    caught = next(p for p in programs if attempt(p, passes=passes).fault.startswith(wrong))
+    small, fault = shrink(caught, passes=passes)
+    assert fault.startswith(wrong)
+    assert len(small.text()) <= 9, str(small)
+    assert not attempt(small).fault

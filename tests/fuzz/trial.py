@@ -1,0 +1,183 @@
+"""Run one program before and after optimizing, and shrink it if the answers differ."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from fuzz.generator import names_in
+from oracle import assert_same, session, tf
+from rules.notation import Case, build, draw
+
+import graphwright
+from graphwright.ops import CannotBuild
+
+EIGHTHS = [number / 8 for number in range(-24, 25)]
+TIES = [-1, 0, 0, 1, 1, 2]
+EXTREMES = [np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -2, 3]
+
+_INLINE = {"inter_op_parallelism_threads": -1, "operation_timeout_in_ms": 0}
+"""Tiny graphs run fastest on the caller's thread."""
+_FEW_ULPS = 2.0**-19
+_INVALID = (ValueError, TypeError, LookupError, AttributeError, CannotBuild, tf.errors.OpError)
+
+
+@dataclass
+class Outcome:
+    compared: int = 0
+    """The runs in which the original succeeds, and rounding does not decide its answer."""
+    unstable: int = 0
+    fault: str = ""
+    rewrites: Counter = field(default_factory=Counter)
+
+
+def _schedule(math, has_windows):
+    """The sizes n and m, and the floats to draw from. Eighths make most arithmetic exact."""
+    extremes = TIES if math == "fast" else EXTREMES
+    runs = [(5, 3, EIGHTHS), (1, 4, TIES), (3, 1, None), (3, 3, extremes), (1, 1, extremes)]
+    # TensorFlow's convolutions can abort the process on an empty tensor.
+    return runs if has_windows else [*runs, (0, 2, TIES), (2, 0, TIES)]
+
+
+def _load(graph_def):
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    return graph
+
+
+def _original(program):
+    built = build(Case("", "", True, {}, program.text()))
+    graph = _load(built.graph_def)
+    if program.gradients:
+        ends, starts = (
+            [tensor for tensor in map(graph.get_tensor_by_name, names) if tensor.dtype.is_floating]
+            for names in (built.outputs, [f"{name}:0" for name in built.inputs])
+        )
+        with graph.as_default():
+            slopes = tf.gradients(ends, starts, ends) if ends else []
+            built.outputs += [tf.convert_to_tensor(s).name for s in slopes if s is not None]
+        built.graph_def = graph.as_graph_def()
+    return built, graph
+
+
+def _run(running, outputs, feeds):
+    try:
+        return running.run(outputs, feeds)
+    except tf.errors.OpError as error:
+        return error
+
+
+def _difference(expected, actual, exact):
+    if isinstance(actual, Exception):
+        return f"only the result fails: {actual.message[-300:]}"
+    try:
+        assert_same(expected, actual, exact)
+    except AssertionError as error:
+        return f"the answers differ: {str(error)[:600]}"
+    for want, got in zip(expected, actual):
+        if (
+            exact
+            and want.dtype.kind == "f"
+            and (np.signbit(want) != np.signbit(got))[want == 0].any()
+        ):
+            return "the answers differ: in the sign of a zero"
+    return ""
+
+
+def _nudged(array, random):
+    """What rounding could have given instead. Short binary fractions were not rounded."""
+    with np.errstate(all="ignore"):
+        is_round = np.frexp(array)[0] * 2**16 % 1 == 0
+        factors = np.where(is_round, 1, 1 + _FEW_ULPS * random.choice([-1, 1], np.shape(array)))
+        return np.where(array == 0, -array, array * factors).astype(array.dtype)
+
+
+def _is_unstable(running, outputs, feeds, expected, math):
+    """Whether the original itself answers otherwise when one of its values is rounded otherwise."""
+    tensors = [t for op in running.graph.get_operations() for t in op.outputs[: _ports(op)]]
+    random = np.random.default_rng(0)
+    for tensor in (tensor for tensor in tensors if tensor.dtype.is_floating):
+        array = _run(running, tensor, feeds)
+        if isinstance(array, Exception):
+            continue
+        if math == "fast" and not np.isfinite(array).all():
+            return True
+        for _ in range(6):
+            nudged = feeds | {tensor.name: _nudged(array, random)}
+            if _difference(expected, _run(running, outputs, nudged), exact=False):
+                return True
+    return False
+
+
+def _ports(op):
+    return 1 if op.type.startswith("FusedBatchNorm") else len(op.outputs)
+
+
+def attempt(program, **options):
+    outcome, math = Outcome(), program.options["math"]
+    try:
+        built, graph = _original(program)
+    except _INVALID:
+        return outcome
+    names = {"inputs": list(built.inputs), "outputs": built.outputs}
+    try:
+        result = graphwright.optimize(
+            built.graph_def, strict=True, **names, **program.options, **options
+        )
+        optimized = _load(result.model)
+    except Exception as error:
+        return Outcome(fault=f"no result: {type(error).__name__}: {error}")
+    outcome.rewrites, random = result.log.rewrites, np.random.default_rng(0)
+    has_windows = any("strides" in node.attr for node in built.graph_def.node)
+    with session(graph, **_INLINE) as before, session(optimized, **_INLINE) as after:
+        for plan in _schedule(math, has_windows):
+            feeds = {f"{k}:0": draw(given, 0, *plan, random) for k, given in built.inputs.items()}
+            expected, actual = (_run(running, built.outputs, feeds) for running in (before, after))
+            if isinstance(expected, Exception):
+                if "assertion failed" in expected.message and not isinstance(actual, Exception):
+                    return replace(outcome, fault="an assertion is lost")
+            elif not (difference := _difference(expected, actual, math == "exact")):
+                outcome.compared += 1
+            elif math != "exact" and _is_unstable(before, built.outputs, feeds, expected, math):
+                outcome.unstable += 1
+            else:
+                return replace(outcome, fault=f"{difference}\nwith n={plan[0]}, m={plan[1]}")
+    return outcome
+
+
+def _simpler(program):
+    """Programs with fewer outputs, an earlier output, or an op bypassed."""
+    if program.gradients:
+        yield replace(program, gradients=False)
+    live = [line.partition(" = ")[0] for line in program.text()[:-1]]
+    for name in live:
+        if (name,) != program.outputs:
+            yield replace(program, outputs=(name,))
+    for name in program.outputs if len(program.outputs) > 1 else ():
+        yield replace(program, outputs=tuple(n for n in program.outputs if n != name))
+    for name in live:
+        for operand in dict.fromkeys(names_in(program.lines[name])):
+            lines = {key: _renamed(line, name, operand) for key, line in program.lines.items()}
+            yield replace(program, lines=lines)
+
+
+def _renamed(line, old, new):
+    return re.sub(rf"\b{old}\b", new, line)
+
+
+def shrink(program, **options):
+    """The smallest program found that has the same kind of fault, and its fault."""
+    fault = attempt(program, **options).fault
+    while True:
+        for candidate in _simpler(program):
+            if _size(candidate) < _size(program):
+                found = attempt(candidate, **options).fault
+                if found[:10] == fault[:10]:
+                    program, fault = candidate, found
+                    break
+        else:
+            return program, fault
+
+
+def _size(program):
+    return program.gradients, len(program.text()), len(program.outputs)
