@@ -134,7 +134,11 @@ def _popped_items(node: Node, handle: Value, element: Value) -> list[PartialShap
 def _stack_shape(node: Node, handle: Value, element: Value) -> PartialShape:
     promised = node["num_elements"]
     length = merge_sizes(_length(handle), promised if promised >= 0 else None)
-    return chain([length], merge(_element(handle), as_partial_shape(element)))
+    shape = merge(_element(handle), as_partial_shape(element))
+    # An empty list takes any sizes that it is asked for, so this needs it to be asked for no more.
+    if element.const is not None and shape == merge(_element(handle)):
+        shape = _item_shape(node, handle)
+    return chain([length], shape)
 
 
 def _gather_shape(node: Node, handle: Value, indices: Value, element: Value) -> PartialShape:
