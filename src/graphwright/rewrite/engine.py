@@ -73,11 +73,12 @@ class Engine:
 
     def _push_users(self, node: Node, depth: int) -> None:
         """Patterns reach a few nodes upstream, so a change matters that far downstream."""
-        for user in node.successors():
-            if user not in self._queued:
-                self._push(user)
-                if depth > 1:
-                    self._push_users(user, depth - 1)
+        for value in node.outputs:
+            for user, _ in value.uses:
+                if user not in self._queued:
+                    self._push(user)
+                    if depth > 1:
+                        self._push_users(user, depth - 1)
 
     def _requeue(self) -> None:
         graph = self.graph
@@ -106,14 +107,13 @@ class Engine:
     # One node
 
     def _visit(self, node: Node) -> None:
-        if analyse(node):
-            self._push_users(node, 1)
+        self._analyse(node)
         if self._remove_if_unused(node) or node.sealed or node in self._own_buffers:
             return
         steps = self.rules.steps
         if node.controls and "controls" in steps and ordering.simplify_controls(node):
             self._count("controls")
-            analyse(node)
+            self._analyse(node)
         if "fold" in steps and node.op != "Const" and self._fold(node):
             return
         if node in self.graph.pinned:
@@ -127,6 +127,11 @@ class Engine:
         if self._may_merge(node) and (twin := self._expressions.twin(node)):
             twin.rank = min(twin.rank, node.rank)
             self._replace(node, twin.outputs, [], "cse")
+
+    def _analyse(self, node: Node) -> None:
+        if analyse(node):
+            for successor in node.successors():
+                self._push(successor)
 
     def _may_merge(self, node: Node) -> bool:
         return (
