@@ -1,21 +1,20 @@
-"""Derive which of TensorFlow's ops XLA, the TFLite converter and tf2onnx take.
+"""Derive which of TensorFlow's ops the TFLite converter and tf2onnx take.
 
-Run it after moving to a newer TensorFlow or tf2onnx, and commit the file that it writes.
+derive_schemas.py does that for XLA.
+Run this after moving to a newer TensorFlow or tf2onnx, and commit the file that it writes.
 """
 
 import json
 from pathlib import Path
 
-import tensorflow as tf
 import tf2onnx.onnx_opset
 from tensorflow.lite.python.schema_py_generated import BuiltinOperator
-from tensorflow.python.framework import kernels
 
 from graphwright.ops.signatures import op_names
 
 TABLE = Path(__file__).resolve().parents[1] / "src/graphwright/ops/consumers.json"
 
-# Each consumer resolves these before it looks for a kernel or a handler.
+# All three resolve these before they look for a kernel or a handler.
 STRUCTURE = """Const Identity IdentityN NoOp Placeholder PlaceholderV2 PlaceholderWithDefault If
 StatelessIf While StatelessWhile PartitionedCall StatefulPartitionedCall StopGradient"""
 
@@ -39,12 +38,6 @@ RandomUniform Switch TensorArrayGatherV3 TensorArrayReadV3 TensorArrayScatterV3 
 TensorArrayV3 TensorArrayWriteV3"""
 
 
-def xla():
-    tf.function(tf.square, jit_compile=True)(1.0)  # its kernels are registered on first use
-    found = kernels.get_all_registered_kernels().kernel
-    return {kernel.op for kernel in found if kernel.device_type == "XLA_CPU_JIT"}
-
-
 def tflite():
     builtins = {name.replace("_", "") for name in vars(BuiltinOperator)}
     namesakes = {op for op in op_names() if {op.upper(), op.upper().removesuffix("V2")} & builtins}
@@ -57,8 +50,6 @@ def onnx():
 
 
 if __name__ == "__main__":
-    table = {
-        consumer.__name__: sorted((consumer() | set(STRUCTURE.split())) & set(op_names()))
-        for consumer in (xla, tflite, onnx)
-    }
+    found = {"all": set(STRUCTURE.split()), "tflite": tflite(), "onnx": onnx()}
+    table = {consumer: sorted(ops & set(op_names())) for consumer, ops in found.items()}
     TABLE.write_text(json.dumps(table, indent=0) + "\n")

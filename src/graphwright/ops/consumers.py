@@ -5,13 +5,14 @@ from functools import cache
 from pathlib import Path
 
 from graphwright.ir import Node
+from graphwright.ops.signatures import xla_op_names
 
 CONSUMERS = {"xla": "XLA", "tflite": "The TFLite converter", "onnx": "tf2onnx"}
 
 # Each has a handler or a kernel, which fails on all but a few uses.
 _UNRELIABLE = {
     "xla": {"TensorListScatterV2", "TensorListScatterIntoExistingList", "Switch", "Merge"},
-    "tflite": set(),
+    "tflite": {"NonMaxSuppressionV3"},  # it pads the result with zeros
     "onnx": {"TensorListLength", "TensorListResize"},
 }
 
@@ -19,7 +20,8 @@ _UNRELIABLE = {
 @cache
 def supported_ops(target: str) -> frozenset[str]:
     table = json.loads(Path(__file__).with_name("consumers.json").read_text())
-    return frozenset(table[target]) - _UNRELIABLE[target]
+    own = xla_op_names() if target == "xla" else table[target]
+    return frozenset([*table["all"], *own]) - _UNRELIABLE[target]
 
 
 def lacks(target: str, op: str) -> bool:

@@ -57,6 +57,10 @@ def has_cpu_kernel(op: str, attrs: Attrs) -> bool:
     return _has_kernel(op, attrs, _fields(op)["cpu"])
 
 
+def xla_op_names() -> list[str]:
+    return list(_xla_kernels())
+
+
 def has_xla_kernel(op: str, attrs: Attrs) -> bool:
     """Whether XLA can compile the op for a CPU with these type attributes."""
     return op in _xla_kernels() and _has_kernel(op, attrs, _xla_kernels()[op])

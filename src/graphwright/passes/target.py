@@ -21,11 +21,11 @@ def fit_target(context: Context) -> None:
         refresh(module)
         if lacks(target, "Case"):
             replace_cases(module, log)
+        replace_missing_ops(module, target, log)
         adapt_lists(module, target, log)
         if "simplify" not in context.options.skip:
             simplify(context)
         separate_lists(module)
-        replace_missing_ops(module, target, log)
         refresh(module)
 
 

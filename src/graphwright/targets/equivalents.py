@@ -7,7 +7,7 @@ import numpy as np
 
 from graphwright.analysis.calls import scopes
 from graphwright.analysis.effects import is_understood
-from graphwright.ir import Module, Node, Value
+from graphwright.ir import Module, Node, Value, dtypes
 from graphwright.log import Log
 from graphwright.ops import Builder, CannotBuild
 from graphwright.ops.consumers import supported_ops
@@ -74,6 +74,14 @@ def _reverse(b: Builder, node: Node, x: Value, flags: Value) -> Value:
     return b.ReverseV2(x, np.flatnonzero(flags.const.array).astype(np.int32))
 
 
+def _suppress(b: Builder, node: Node, *inputs: Value) -> Value:
+    if any(value.dtype is dtypes.float16 for value in inputs):
+        raise CannotBuild(node.op)
+    least_score = inputs[4] if len(inputs) > 4 else np.finfo(np.float32).min
+    chosen, count = b.NonMaxSuppressionV4(*inputs[:4], least_score, pad_to_max_output_size=True)
+    return b.StridedSlice(chosen, [0], b.Pack([count]), [1])
+
+
 def _softsign(b: Builder, node: Node, x: Value) -> Value:
     return b.RealDiv(x, b.AddV2(b.Abs(x), 1))
 
@@ -82,6 +90,8 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "ClipByValue": _clip,
     "Concat": _concat,
     "Gather": _gather,
+    "NonMaxSuppressionV2": _suppress,
+    "NonMaxSuppressionV3": _suppress,
     "Reverse": _reverse,
     "Softsign": _softsign,
     "TopK": _top_k,

@@ -27,7 +27,7 @@ def review(item: Item, target: str) -> Iterator[str]:
     nodes = [n for scope in found for n in scope.graph if n.graph is not main or n in needed]
     owner_of = owners(found)
     yield from _miscomputed(item, nodes, target)
-    for name in item.feeds:
+    for name in () if target == "xla" else item.feeds:  # XLA sees the shapes that it is given
         if find_value(main, name).shape is None:
             yield f"{consumer} needs the rank of the input {name!r}. Give it with --shape."
     refused: dict[str, list[Node]] = {}
@@ -52,6 +52,10 @@ def _miscomputed(item: Item, nodes: list[Node], target: str) -> Iterator[str]:
                     f"WRONG RESULTS: XLA silently loses what {node.name!r} writes past the end of "
                     "its growing list. Give the list a size or its loop a limit, and export again."
                 )
+    if target == "tflite":
+        for node in nodes:
+            if node.op == "NonMaxSuppressionV3":
+                yield f"WRONG RESULTS: TFLite pads the result of {node.name!r} with zeros."
     if target == "onnx":
         plain = {n for f in families(item.module) if suits_tf2onnx(f) for n in f.ops}
         for node in nodes:
@@ -104,6 +108,8 @@ def _advice(node: Node, reason: str, owner_of: dict[Graph, Node]) -> str:
         return "Collect the values in a TensorArray of a fixed size, and export again."
     if reason.startswith(("a list", "TensorList", "TensorArray")):
         return _FIX_SHAPES
+    if node.op in opsets.PLACEHOLDER:
+        return "Cut after the ops that decode it, with --inputs."
     while node.graph in owner_of:
         node = owner_of[node.graph]
     if node.graph is not node.graph.module.main:
