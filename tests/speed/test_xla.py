@@ -134,6 +134,14 @@ def test_a_list_is_not_split_by_an_op_that_stays_out():
     assert "CheckNumerics" not in inside(check(make, True, xla="all"))
 
 
+@pytest.mark.parametrize("target", ["portable", "cpu"])
+def test_weights_are_stored_once(target):
+    weights = noise(3, 5000)
+    optimized = check(lambda s: busy(batches(s) @ weights), xla="all", target=target)
+    assert "MatMul" in inside(optimized)
+    assert optimized.after.ByteSize() < 1.5 * weights.nbytes
+
+
 def test_no_output_needs_another_input():
     def make(sketch):
         first = busy(batches(sketch))

@@ -30,11 +30,8 @@ class Choices:
         yield asked
         has_block_kernels = asked.target == "cpu" and "recurrent" in self._applied
         if asked.xla is None and asked.suits_xla:
-            # XLA cannot compile the block kernels, so its loops are the portable ones.
-            target = "portable" if has_block_kernels else asked.target
-            yield replace(self._leader, xla="all", target=target)
-            yield replace(self._leader, xla="loops", target=target)
-            yield replace(self._leader, xla="small-ops", target=asked.target)
+            for xla in ("all", "loops", "small-ops"):
+                yield replace(self._leader, xla=xla)
         if has_block_kernels:
             yield replace(asked, target="portable")
         for names in _MAY_NOT_PAY:

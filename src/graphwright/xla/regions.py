@@ -42,8 +42,8 @@ def compile_region(nodes: list[Node]) -> Node:
     """Move the nodes into a function, and put a call that XLA must compile in their place."""
     graph, inside = nodes[0].graph, set(nodes)
     sources = dict.fromkeys(v for node in nodes for v in node.inputs if v.node not in inside)
-    inputs = [value for value in sources if not _is_small_constant(value)]
-    constants = [value.node for value in sources if _is_small_constant(value)]
+    inputs = [value for value in sources if not _moves_in(value, inside)]
+    constants = [value.node for value in sources if _moves_in(value, inside)]
     outputs = [v for node in nodes for v in node.outputs if not inside.issuperset(v.users)]
     extraction = Extraction(graph, "xla_region", (value.dtype for value in inputs))
     extraction.values.update(zip(inputs, extraction.params))
@@ -70,10 +70,11 @@ def compile_region(nodes: list[Node]) -> Node:
     return call
 
 
-def _is_small_constant(value: Value) -> bool:
+def _moves_in(value: Value, inside: set[Node]) -> bool:
+    """A small constant is copied. A large one is moved, if that leaves no second copy."""
     if value.node.op != "Const" or value.const is None or value.node.controls:
         return False
-    return value.const.stored_bytes <= SMALL_BYTES
+    return value.const.stored_bytes <= SMALL_BYTES or inside.issuperset(value.users)
 
 
 def _units(order: list[Node]) -> list[Unit]:
