@@ -21,7 +21,7 @@ def test_answers_stay(first):
 
 
 def forgets_nan(b, x, y):
-    return b.GreaterEqual(x, y)
+    return b.LogicalNot(b.Less(x, y))
 
 
 def forgets_ties(b, x, y):
@@ -45,7 +45,7 @@ def forgets_the_check(b):
 
 
 WRONG_RULES = {
-    forgets_nan: ("LogicalNot", op.LogicalNot(op.Less(x, y))),
+    forgets_nan: ("GreaterEqual", op.GreaterEqual(x, y)),
     forgets_ties: ("Less(", op.Less(x, y)),
     forgets_broadcasting: ("BroadcastTo", op.BroadcastTo(x, y)),
     forgets_infinity: ("Mul", op.Mul(x, const(filled_with=0))),

@@ -67,6 +67,13 @@ def _run(running, outputs, feeds):
         return error
 
 
+def _run_in_order(running, outputs, feeds):
+    """AddN starts with any term whose buffer is free. Fetching the terms keeps their order."""
+    sums = [op for op in running.graph.get_operations() if op.type == "AddN"]
+    answers = _run(running, [*outputs, *(term for op in sums for term in op.inputs)], feeds)
+    return answers if isinstance(answers, Exception) else answers[: len(outputs)]
+
+
 def _difference(expected, actual, exact):
     if isinstance(actual, Exception):
         return f"only the result fails: {actual.message[-300:]}"
@@ -128,11 +135,12 @@ def attempt(program, **options):
     except Exception as error:
         return Outcome(fault=f"no result: {type(error).__name__}: {error}")
     outcome.rewrites, random = result.log.rewrites, np.random.default_rng(0)
+    run = _run_in_order if math == "exact" else _run
     has_windows = any("strides" in node.attr for node in built.graph_def.node)
     with session(graph, **_INLINE) as before, session(optimized, **_INLINE) as after:
         for plan in _schedule(math, has_windows):
             feeds = {f"{k}:0": draw(given, 0, *plan, random) for k, given in built.inputs.items()}
-            expected, actual = (_run(running, built.outputs, feeds) for running in (before, after))
+            expected, actual = (run(running, built.outputs, feeds) for running in (before, after))
             if isinstance(expected, Exception):
                 if "assertion failed" in expected.message and not isinstance(actual, Exception):
                     return replace(outcome, fault="an assertion is lost")
@@ -168,7 +176,7 @@ def _renamed(line, old, new):
 def shrink(program, **options):
     """The smallest program found that has the same kind of fault, and its fault."""
     fault = attempt(program, **options).fault
-    while True:
+    while fault:
         for candidate in _simpler(program):
             if _size(candidate) < _size(program):
                 found = attempt(candidate, **options).fault
@@ -177,6 +185,7 @@ def shrink(program, **options):
                     break
         else:
             return program, fault
+    return program, "the fault does not repeat"
 
 
 def _size(program):
