@@ -72,8 +72,10 @@ class _Speller:
             return self.reuse("Size", source, out_type=self.dtype)
         if size.factor > 1:
             return self.reuse("Mul", self.scalar(Dim(1, size.symbols)), size.factor)
-        last = self.axes(source, symbol.axis, symbol.axis + 1, as_scalar=True)
-        return self.reuse("Mul", self.scalar(Dim(1, tuple(others))), last) if others else last
+        if not others:
+            return self.axes(source, symbol.axis, symbol.axis + 1, as_scalar=True)
+        # Each factor is spelled as it would be alone, or respelling would never end.
+        return self.reuse("Mul", self.scalar(Dim(1, tuple(others))), self.scalar(Dim(1, (symbol,))))
 
     def vector(self, sizes: tuple[Size, ...]) -> Value:
         position, first = next((i, n) for i, n in enumerate(sizes) if isinstance(n, Dim))
