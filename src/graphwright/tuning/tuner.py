@@ -55,6 +55,7 @@ class Tuner:
         self._worker: Worker | None = None
         self._leader: _Entrant | None = None
         self._digests: set[bytes] = set()
+        self._build_seconds = 0.0
         self._wrong: list[Check] = []
         self._given = read_feeds({} if self.feeds is None else self.feeds)
         self._choices = Choices(self.options, self.kind != "GraphDef")
@@ -78,7 +79,7 @@ class Tuner:
         for number, options in enumerate(self._choices):
             candidate = Candidate(self._choices.flags(options))
             self._tuning.candidates.append(candidate)
-            if self._time_left() <= 0:
+            if self._time_left() <= self._build_seconds:
                 candidate.verdict = "out of time"
                 continue
             path = self._scratch / str(number) / _NAMES[self.kind]
@@ -86,13 +87,14 @@ class Tuner:
         if self._leader is not None and self._time_left() > 0:
             self._ensure_worker()
             self.progress("tune: time the original")
-            race = self._race(self._leader, None, self._start + self.budget)
+            race = self._race(self._leader, None, monotonic() + self._time_left())
             self._tuning.speedup = 1 / race.speedup
             self._leader.candidate.latency_ms = race.latencies_ms()[0]
 
     def _try(self, entrant: _Entrant) -> None:
         candidate, name = entrant.candidate, entrant.candidate.flags or "as asked"
         self.progress(f"tune: build {name}")
+        start = monotonic()
         try:
             build(self.source, self.checkpoint, entrant.options, entrant.path, entrant.log)
         except GraphwrightError as error:
@@ -103,6 +105,7 @@ class Tuner:
         finally:
             gc.collect()  # the collector is paused, and a graph is full of cycles
         if not candidate.flags:
+            self._build_seconds = monotonic() - start
             self._choices.lead(entrant.options, entrant.log)
         if (digest := _digest(entrant.path.parent)) in self._digests:
             candidate.verdict = "same model"
@@ -177,7 +180,8 @@ class Tuner:
             raise WorkerFailed(" ".join(reasons))
 
     def _time_left(self) -> float:
-        return self._start + self.budget - monotonic()
+        """The winner is built once more at the end, which counts too."""
+        return self._start + self.budget - self._build_seconds - monotonic()
 
     def _explain(self) -> None:
         verdicts = [candidate.verdict for candidate in self._tuning.candidates]
