@@ -70,6 +70,8 @@ def _add_saver(item: Item, resources: dict[Node, list[tuple[Slot, Tensor]]]) -> 
     save = b.node("SaveV2", filename, names, specs, saved)
     done = b.Identity(filename, after=[save], name="save/control_dependency")
     restore_all = b.node("NoOp", after=restores, name="save/restore_all")
+    for root in (done.node, restore_all):  # a later step may prune
+        main.pin(root)
     meta.set_saver(SaverNames(filename.name, done.name, restore_all.name))
 
 
