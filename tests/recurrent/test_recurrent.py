@@ -161,7 +161,7 @@ def test_nan_and_infinity_spread_as_they_did(cell, target, stage):
         {"peepholes": "ifO"},
         {"project": True},
     ],
-    ids=str,
+    ids=" ".join,
 )
 def test_other_cells_are_not_taken_for_an_lstm(change):
     assert not on_cpu(lambda s: rnn(sequences(s), [partial(v1_lstm, **change)])).ops["BlockLSTM"]

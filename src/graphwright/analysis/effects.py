@@ -6,7 +6,7 @@ from operator import attrgetter
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import callees
 from graphwright.ir import Effect, Function, Graph, Module, Node, Opaque
-from graphwright.ir.graph import DONE, PARAM, RESULT
+from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.ir.traversal import reachable
 from graphwright.ops import lookup
 

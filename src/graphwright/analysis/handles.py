@@ -7,7 +7,7 @@ from graphwright.analysis import opsets
 from graphwright.analysis.calls import arguments, callees
 from graphwright.analysis.inference import is_invariant
 from graphwright.ir import Function, Node, Value
-from graphwright.ir.graph import RESULT
+from graphwright.ir.function import RESULT
 
 _FORWARD_FIRST = opsets.IDENTITY | opsets.ENTER | opsets.EXIT | opsets.NEXT_ITERATION
 

@@ -19,7 +19,7 @@ from graphwright.ir import (
     Value,
     dtypes,
 )
-from graphwright.ir.graph import PARAM, RESULT
+from graphwright.ir.function import PARAM, RESULT
 from graphwright.ir.shapes import PartialShape, join
 from graphwright.ir.traversal import topological
 from graphwright.ops.facts import Elements, infer, set_facts

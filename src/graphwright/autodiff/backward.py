@@ -9,7 +9,7 @@ from itertools import zip_longest
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import callees, is_direct_call
 from graphwright.ir import DType, FuncRef, Function, Module, Node, Value, dtypes
-from graphwright.ir.graph import PARAM
+from graphwright.ir.function import PARAM
 from graphwright.ir.traversal import reachable, topological
 from graphwright.ops import Builder, lookup, signature_of
 from graphwright.ops.gradients import no_gradient

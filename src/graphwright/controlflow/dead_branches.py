@@ -4,7 +4,7 @@ from graphwright.analysis import opsets
 from graphwright.analysis.handles import origin
 from graphwright.controlflow.dataflow import anchor, become_identity, constant_after, is_loop_merge
 from graphwright.ir import Graph, Node, Tensor, Value
-from graphwright.ir.graph import DONE
+from graphwright.ir.function import DONE
 from graphwright.ops import Builder
 
 

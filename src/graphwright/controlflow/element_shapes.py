@@ -5,7 +5,7 @@ import numpy as np
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import arguments, private_bodies
 from graphwright.ir import Function, Graph, Node, Value
-from graphwright.ir.graph import RESULT
+from graphwright.ir.function import RESULT
 from graphwright.ir.shapes import PartialShape, join, static_sizes
 from graphwright.ops import Builder
 

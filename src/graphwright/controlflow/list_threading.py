@@ -12,7 +12,7 @@ from graphwright.controlflow import list_ops
 from graphwright.controlflow.arrays import WRITES, Birth, Store, find_birth, find_stores
 from graphwright.controlflow.legacy_arrays import upgrade_legacy_arrays
 from graphwright.ir import Function, Graph, Node, Tensor, Value, dtypes
-from graphwright.ir.graph import PARAM
+from graphwright.ir.function import PARAM
 from graphwright.ir.traversal import topological
 from graphwright.log import Log
 from graphwright.ops import Builder

@@ -6,7 +6,7 @@ from graphwright.analysis.calls import arguments
 from graphwright.analysis.effects import own_effect
 from graphwright.analysis.inference import is_invariant
 from graphwright.ir import Effect, Function, Node, Value
-from graphwright.ir.graph import RESULT
+from graphwright.ir.function import RESULT
 from graphwright.ir.traversal import reachable
 from graphwright.ops import Builder
 from graphwright.rewrite.bodies import refresh_types

@@ -11,7 +11,7 @@ from graphwright.formats.nodes import NodeReader, encode_node, output_of
 from graphwright.formats.wire import Buffer
 from graphwright.ir import Argument, Function, Module, Node, Signature, Value, dtypes
 from graphwright.ir.attributes import Attrs, function_refs
-from graphwright.ir.graph import DONE, PARAM, RESULT
+from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.ir.node import LABELS
 from graphwright.ir.traversal import by_name, canonical_order
 from graphwright.ir.verify import type_mismatch

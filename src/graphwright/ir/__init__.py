@@ -3,7 +3,8 @@
 from graphwright.ir import dtypes
 from graphwright.ir.attributes import AttrVariable, FuncRef, Opaque, ShapeAttr
 from graphwright.ir.dtypes import DType
-from graphwright.ir.graph import Function, Graph
+from graphwright.ir.function import Function
+from graphwright.ir.graph import Graph
 from graphwright.ir.module import FunctionSource, Module
 from graphwright.ir.node import Contents, Effect, Node, Value
 from graphwright.ir.shapes import Dim, Shape, Size

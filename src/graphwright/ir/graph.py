@@ -1,24 +1,20 @@
-"""Graphs and function bodies: the one path by which nodes are changed."""
+"""Graphs: the one path by which nodes are changed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from graphwright.ir.attributes import Attrs
 from graphwright.ir.dtypes import DType
-from graphwright.ir.node import LABELS, Effect, Node, Value
-from graphwright.ir.signature import Argument, Signature
+from graphwright.ir.node import Node, Value
+from graphwright.ir.signature import Signature
 
 if TYPE_CHECKING:
     from graphwright.ir.module import Module
 
 _id = attrgetter("id")
-
-PARAM = "#Param"
-RESULT = "#Result"
-DONE = "#Done"
 
 
 class Graph:
@@ -156,8 +152,6 @@ class Graph:
 
     def disown(self, node: Node) -> None:
         """Treat a node that does not fit its op's signature as an unknown op."""
-        if isinstance(self, Function):
-            self.set_attrs(node, **{LABELS: node.output_labels()})
         self._assign(node, "signature", None)
 
     def pin(self, node: Node) -> None:
@@ -303,73 +297,3 @@ class Graph:
         del node.controls[before], before.followers[node]
         self.released[before] = None
         self.touched[node] = None
-
-
-class Function(Graph):
-    """A function body whose types are all known.
-
-    Each argument is a PARAM node and each result a RESULT node. The controls of `done` are the
-    nodes that must have run when a call finishes: TensorFlow's `control_ret`.
-    """
-
-    def __init__(self, module: Module, name: str) -> None:
-        super().__init__(module, name)
-        self.params: tuple[Node, ...] = ()
-        self.results: tuple[Node, ...] = ()
-        self.attrs: Attrs = {}
-        self.extra = b""
-        self.declared_stateful = False
-        self.private = False
-        """One node alone refers to it, so it may rely on what that node passes."""
-        self.effect: Effect | None = None
-        """The strongest effect in the body, once analysis has found it."""
-        self.done = self.add(DONE, None, DONE, {}, ())
-        self.pin(self.done)
-
-    @property
-    def param_values(self) -> list[Value]:
-        return [param.output for param in self.params]
-
-    @property
-    def result_values(self) -> list[Value]:
-        return [result.inputs[0] for result in self.results]
-
-    @property
-    def signature(self) -> Signature:
-        return Signature(
-            self.name,
-            tuple(Argument(param.name, param.output.dtype) for param in self.params),
-            tuple(Argument(result["name"], result["T"]) for result in self.results),
-            stateful=self.declared_stateful,
-        )
-
-    def must_keep(self, node: Node) -> bool:
-        # TensorFlow runs a body's stateful nodes even if no result needs them.
-        return node in self.pinned or node.effect is Effect.WRITE
-
-    def new_param(self, name: str, dtype: DType, attrs: Attrs | None = None) -> Node:
-        """A parameter that `set_interface` has yet to place."""
-        return self.add(PARAM, None, name, attrs or {}, [dtype])
-
-    def new_result(self, name: str, value: Value, dtype: DType | None = None) -> Node:
-        """A result that `set_interface` has yet to place, under `name` if that is free."""
-        node_name = self.unique_name(f"#{name}")
-        attrs = {"name": node_name[1:], "T": dtype or value.dtype.base}
-        return self.add(RESULT, None, node_name, attrs, (), [value])
-
-    def set_interface(
-        self, params: Sequence[Node] | None = None, results: Sequence[Node] | None = None
-    ) -> None:
-        """Choose and order the parameters and results. Those left out are removed."""
-        for field, nodes in (("results", results), ("params", params)):
-            if nodes is None:
-                continue
-            chosen = set(nodes)
-            for node in getattr(self, field):
-                if node not in chosen:
-                    self.unpin(node)
-                    self.move_followers(node, [])
-                    self.remove(node)
-            for node in nodes:
-                self.pin(node)
-            self._assign(self, field, tuple(nodes))

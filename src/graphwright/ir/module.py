@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from graphwright.ir.attributes import Attrs
-from graphwright.ir.graph import Function, Graph
+from graphwright.ir.function import Function
+from graphwright.ir.graph import Graph
 from graphwright.ir.journal import Journal
 from graphwright.ir.signature import Signature
 

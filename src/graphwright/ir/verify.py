@@ -2,7 +2,8 @@
 
 from graphwright.ir import dtypes
 from graphwright.ir.dtypes import DType
-from graphwright.ir.graph import RESULT, Graph
+from graphwright.ir.function import RESULT
+from graphwright.ir.graph import Graph
 from graphwright.ir.node import Node
 from graphwright.ir.traversal import topological
 

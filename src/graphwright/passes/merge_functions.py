@@ -2,7 +2,7 @@ from collections.abc import Hashable
 
 from graphwright.analysis.calls import callee_order, callees, callers, scopes
 from graphwright.ir import Function, Node
-from graphwright.ir.graph import PARAM, RESULT
+from graphwright.ir.function import PARAM, RESULT
 from graphwright.ir.traversal import topological
 from graphwright.passes.context import Context
 from graphwright.rewrite.bodies import may_specialize, set_callees

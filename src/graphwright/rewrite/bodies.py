@@ -14,7 +14,7 @@ from graphwright.analysis.calls import (
 )
 from graphwright.analysis.handles import Flow
 from graphwright.ir import DType, FuncRef, Function, Graph, Module, Node, ShapeAttr, Value
-from graphwright.ir.graph import PARAM, RESULT
+from graphwright.ir.function import PARAM, RESULT
 from graphwright.ops import signature_of
 
 _POSITIONAL_HINTS = (

@@ -13,7 +13,7 @@ from graphwright.analysis.differentiation import TIE_BREAKERS, is_safe_to_add
 from graphwright.analysis.effects import is_understood, overwritten_in_place
 from graphwright.analysis.inference import SMALL_BYTES, analyse
 from graphwright.ir import Effect, Node, Tensor, Value
-from graphwright.ir.graph import PARAM, RESULT
+from graphwright.ir.function import PARAM, RESULT
 from graphwright.ir.traversal import topological
 from graphwright.log import Log
 from graphwright.ops import Builder, CannotBuild, ShapeError

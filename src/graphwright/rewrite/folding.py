@@ -6,7 +6,7 @@ import numpy as np
 
 from graphwright.analysis.inference import SMALL_BYTES
 from graphwright.ir import Array, Node, Tensor, Value
-from graphwright.ir.graph import RESULT
+from graphwright.ir.function import RESULT
 from graphwright.ir.shapes import is_static
 from graphwright.ir.tensor import compact
 from graphwright.ops import CannotEvaluate, lookup

@@ -6,7 +6,7 @@ from graphwright.analysis import opsets
 from graphwright.analysis.calls import callers, private_bodies
 from graphwright.analysis.effects import own_effect
 from graphwright.ir import Effect, Function, Graph, Node, Tensor, Value
-from graphwright.ir.graph import DONE, PARAM, RESULT
+from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.ir.traversal import reachable
 from graphwright.ops import Builder
 from graphwright.rewrite.bodies import Copier

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from graphwright.analysis.effects import classify, effects_before, effects_of
 from graphwright.ir import Effect, Node, Value
-from graphwright.ir.graph import DONE, PARAM, RESULT
+from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.ops import Builder
 
 _MOST_COPIED_EDGES = 64

@@ -6,7 +6,7 @@ from graphwright.analysis import opsets
 from graphwright.analysis.calls import arguments, owners, private_bodies, scopes
 from graphwright.analysis.effects import is_understood
 from graphwright.ir import Function, Graph, Module, Node, Value, dtypes
-from graphwright.ir.graph import PARAM, RESULT
+from graphwright.ir.function import PARAM, RESULT
 from graphwright.ir.shapes import PartialShape, join
 
 CREATORS = ("TensorListReserve", "EmptyTensorList", "TensorListFromTensor", "TensorListScatterV2")

@@ -3,7 +3,7 @@
 from graphwright.analysis.calls import scopes
 from graphwright.formats.graphdef import find_value
 from graphwright.ir import Function, Module, ShapeAttr
-from graphwright.ir.graph import DONE, PARAM, RESULT
+from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.item.item import Item
 from graphwright.log import Log
 from graphwright.rewrite.bodies import recast

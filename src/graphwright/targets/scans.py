@@ -7,7 +7,7 @@ from graphwright.analysis.calls import private_bodies
 from graphwright.analysis.inference import is_invariant
 from graphwright.controlflow.loop_form import counts
 from graphwright.ir import Function, Node, Value, dtypes
-from graphwright.ir.graph import RESULT
+from graphwright.ir.function import RESULT
 from graphwright.targets.families import CREATORS, Family
 
 

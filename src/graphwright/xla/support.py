@@ -6,7 +6,7 @@ from graphwright.analysis import opsets
 from graphwright.analysis.calls import arguments, is_marked_for_xla, private_bodies
 from graphwright.analysis.inference import is_invariant
 from graphwright.ir import Effect, Function, Graph, Node, Value, dtypes
-from graphwright.ir.graph import DONE, PARAM, RESULT
+from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.ir.shapes import is_static
 from graphwright.ir.traversal import topological
 from graphwright.ops import lookup
