@@ -81,7 +81,8 @@ def asserted(h):
     [
         lambda x: recur(x, size=0, dynamic_size=True),
         lambda x: recur(x, asserted),
-        lambda x: recur(x, lambda h: h + tf.random.normal([3], seed=1)),
+        # The draw waits for the state, or overlapping iterations would race for the stream.
+        lambda x: recur(x, lambda h: h + tf.random.shuffle(h, seed=1)),
         lambda x: tf.while_loop(
             lambda h: tf.shape(h)[0] < 9, lambda h: tf.concat([h, h], 0), [x], [x.shape]
         ),
