@@ -58,11 +58,13 @@ class Session:
         self._model = runnable.model
         self._graph = tf.Graph()
         config = tf.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=_TIMEOUT_MS)
+        graph_def = _graph_def(runnable, ignore_hints)
         if not optimizer:
             config.graph_options.rewrite_options.disable_meta_optimizer = True
             config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+            _configure_calls(graph_def, tf.ConfigProto(graph_options=config.graph_options))
         with _refusals(), self._graph.as_default():
-            tf.import_graph_def(_graph_def(runnable, ignore_hints), name="")
+            tf.import_graph_def(graph_def, name="")
             self._session = tf.Session(graph=self._graph, config=config)
             self._restore()
             self._initialize(runnable.init_ops)
@@ -165,6 +167,15 @@ def _graph_def(runnable: Runnable, ignore_hints: bool) -> Any:
         for hint in ("_output_shapes", "_class") if ignore_hints else ():
             node.attr.pop(hint, None)
     return graph
+
+
+def _configure_calls(graph: Any, config: Any) -> None:
+    """A partitioned call has a config of its own, under which Grappler would still run."""
+    for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
+        for node in nodes:
+            if node.op in opsets.PARTITIONED_CALL:
+                node.attr.pop("config", None)
+                node.attr["config_proto"].s = config.SerializeToString()
 
 
 def _read(variable: Any) -> Any:
