@@ -81,6 +81,11 @@ def trace(
     return flow
 
 
+def takes_reference(user: Node, slot: int) -> bool:
+    """Whether a node may take this input as a reference, and so write through it."""
+    return user.signature is None or user.signature.input_types(user.attrs)[slot].is_ref
+
+
 def resource_key(node: Node) -> tuple[str, str]:
     """What identifies a variable or a table. Nodes with one key stand for the same resource."""
     return node.get("container", ""), node.get("shared_name", "") or node.name

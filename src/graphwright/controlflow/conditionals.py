@@ -7,6 +7,7 @@ import numpy as np
 
 from graphwright.analysis import opsets
 from graphwright.analysis.entries import Entries
+from graphwright.analysis.handles import takes_reference
 from graphwright.controlflow.conditions import Conditions, Literal, Predicate
 from graphwright.controlflow.dataflow import anchor, become_identity
 from graphwright.controlflow.extraction import (
@@ -203,7 +204,7 @@ class Conditional:
             if merge.outputs[1].uses:
                 self.graph.replace_uses(merge.outputs[1], next(outputs))
             if merge.output.dtype.is_ref and any(
-                _takes_reference(*use) for use in merge.output.uses
+                takes_reference(*use) for use in merge.output.uses
             ):
                 owner = reference_owner(merge.output)
                 if owner is None or self.graph.find(opsets.ENTER):
@@ -237,10 +238,6 @@ class Conditional:
         for node in [n for branch in self.branches for n in reversed(branch.nodes)]:
             if not node.has_uses and not node.followers:
                 graph.remove(node)
-
-
-def _takes_reference(user: Node, slot: int) -> bool:
-    return user.signature is None or user.signature.input_types(user.attrs)[slot].is_ref
 
 
 def _filler(builder: Builder, like: Value) -> Value:

@@ -3,7 +3,7 @@ from collections.abc import Container
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import callee_order, private_bodies, reference_counts
 from graphwright.analysis.effects import is_understood
-from graphwright.analysis.handles import Flow, resource_key, trace
+from graphwright.analysis.handles import Flow, resource_key, takes_reference, trace
 from graphwright.ir import Module, Node, Tensor
 from graphwright.item.state import ResourceKey
 from graphwright.item.variables import nodes_in_use, release_variables
@@ -78,8 +78,7 @@ def _only_reads(user: Node, slot: int) -> bool:
         return False
     if user.op in _READS:
         return True
-    takes_reference = user.signature.input_types(user.attrs)[slot].is_ref
-    return user.inputs[slot].dtype.is_ref and not takes_reference
+    return user.inputs[slot].dtype.is_ref and not takes_reference(user, slot)
 
 
 def _private_flows(module: Module, values: Container[ResourceKey]) -> dict[ResourceKey, Flow]:
