@@ -124,11 +124,12 @@ def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str
             quiet = 0 if attempt(cycle[step % len(cycle)]) else quiet + 1
 
     early = [e for e in passes if not (e.late or e.once or e.closing or e.last)]
+    late = [entry for entry in passes if entry.late]
     settle(early)
-    settle([entry for entry in passes if entry.late] + early, quiet=len(early))
+    settle(late + early, quiet=len(early))
     for entry in passes:
-        if entry.once:
-            attempt(entry)
+        if entry.once and attempt(entry):
+            settle(late + early)
     if roots := {op for rule in rules.rules if rule.late for p in rule.patterns for op in p.ops}:
         context.rules = rules
         for scope in scopes(item.module):

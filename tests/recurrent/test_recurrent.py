@@ -226,6 +226,37 @@ def test_loops_that_xla_is_to_compile_get_no_kernels():
     assert (loops(optimized), optimized.ops["BlockLSTM"]) == (1, 0)
 
 
+@pytest.mark.parametrize("cells", [[v1_lstm] * 2, [v1_lstm, keras_lstm, v1_gru]])
+@pytest.mark.parametrize("masked", [False, True])
+def test_under_xla_each_cell_gets_a_loop_and_its_input_product_leaves_it(cells, masked):
+    def make(s):
+        x = sequences(s, (6, 3), (9, 1), (4, 0))
+        lengths = s.feed([4, 0, 2], [40], [], dtype=np.int32, shape=[None])
+        keep = partial(tf.less, y=lengths)
+        if masked:
+            return rnn(x, cells, keep, limit=s.feed(5, 1, 99, dtype=np.int32))
+        return rnn(x, cells, limit=s.feed(0, 99, 2, dtype=np.int32))[1:]
+
+    optimized = on_cpu(make, xla="loops")
+    assert fired(optimized, "unstack_cells") == len(cells) - 1 == loops(optimized) - 1
+    for body in optimized.after.library.function:
+        assert not {"ConcatV2", "TensorListGetItem"} <= {node.op for node in body.node_def}
+
+
+def test_a_cell_that_reads_the_state_of_another_shares_its_loop():
+    states = []
+
+    def lower(x, state, seed):
+        states.append(state)
+        return v1_lstm(x, state, seed)
+
+    def upper(x, state, seed):
+        return v1_lstm(x, [states[-1][0], state[1]], seed)
+
+    optimized = on_cpu(lambda s: rnn(sequences(s, (6, 3)), [lower, upper]), xla="loops")
+    assert (fired(optimized, "unstack_cells"), loops(optimized)) == (0, 1)
+
+
 def check_keras(*layers, mask_zero=False, **options):
     model = keras.Sequential([keras.layers.Embedding(9, DEPTH, mask_zero=mask_zero), *layers])
     model.build((None, None))

@@ -126,6 +126,60 @@ def test_a_path_through_a_slow_op_makes_no_cycle():
     assert "DepthwiseConv2dNative" not in inside(optimized)
 
 
+def images(sketch, *sides, shape=(None, None, None, 3)):
+    arrays = [noise(2, side, side + 1, 3) for side in sides]
+    arrays[0][0, 0, 1] = np.inf, np.nan, 0
+    return sketch.feed(*arrays, arrays[0][:0], shape=shape)
+
+
+def depthwise(x, window, stride, padding):
+    filters = noise(*window) if isinstance(window, tuple) else window
+    strides = [1, stride, stride, 1]
+    return busy(tf.nn.depthwise_conv2d_native(busy(x), filters, strides, padding))
+
+
+@pytest.mark.parametrize("window", [(3, 3, 3, 1), (2, 5, 3, 1), (1, 1, 3, 1)])
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("padding", ["SAME", "VALID", [[0, 0], [1, 0], [2, 1], [0, 0]]])
+def test_a_depthwise_convolution_becomes_a_sum_of_taps(window, stride, padding):
+    def make(sketch):
+        return depthwise(images(sketch, 8, shape=(None, 8, 9, 3)), window, stride, padding)
+
+    optimized = check(make, xla="all", target="cpu")
+    assert (len(compiled(optimized)), optimized.ops["DepthwiseConv2dNative"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "padding", "stays"),
+    [
+        ((3, 3, 3, 1), 1, "SAME", 0),
+        ((3, 3, 3, 1), 2, [[0, 0], [1, 1], [2, 0], [0, 0]], 0),
+        ((3, 3, 3, 1), 2, "SAME", 1),  # the padding depends on the size
+        ((4, 4, 3, 1), 1, "VALID", 1),  # a small image is an error
+        ((3, 3, 3, 2), 1, "SAME", 1),
+        (np.full((3, 3, 3, 1), np.inf, np.float32), 1, "SAME", 1),
+    ],
+)
+def test_taps_are_used_only_where_they_hold_for_any_image(window, stride, padding, stays):
+    optimized = check(
+        lambda s: depthwise(images(s, 6, 1), window, stride, padding), xla="all", target="cpu"
+    )
+    assert optimized.ops["DepthwiseConv2dNative"] == stays
+    assert "DepthwiseConv2dNative" not in inside(optimized)
+
+
+@pytest.mark.parametrize(("window", "stride", "stays"), [(1, 1, 0), (1, 2, 1), (3, 1, 1)])
+def test_a_pointwise_convolution_becomes_a_product(window, stride, stays):
+    def make(sketch):
+        x = busy(images(sketch, 4, shape=(None, 4, 5, 3)))
+        return busy(tf.nn.conv2d(x, noise(window, window, 3, 4), stride, "SAME"))
+
+    optimized = check(make, xla="all", target="cpu")
+    assert optimized.ops["Conv2D"] == stays
+    again = graphwright.optimize(optimized.after, xla="all", target="cpu", strict=True)
+    assert again.model == optimized.after
+
+
 def test_a_list_is_not_split_by_an_op_that_stays_out():
     def make(sketch):
         x = batches(sketch)

@@ -95,6 +95,14 @@ def private_bodies(node: Node) -> list[Function]:
     return bodies if len(bodies) == len(entries) else []
 
 
+def bodies_within(node: Node) -> list[Function]:
+    """A node's private bodies, and theirs in turn."""
+    bodies = private_bodies(node)
+    for body in bodies:
+        bodies += [inner for caller in callers(body) for inner in private_bodies(caller)]
+    return bodies
+
+
 def is_marked_for_xla(node: Node) -> bool:
     return any(node.attrs.get(mark) for mark in opsets.XLA_MARKS)
 

@@ -5,8 +5,9 @@ from graphwright.analysis.calls import is_marked_for_xla, private_bodies, scopes
 from graphwright.analysis.effects import is_understood
 from graphwright.passes.context import Context
 from graphwright.recurrent.loop import Loop
-from graphwright.recurrent.products import hoist_products
+from graphwright.recurrent.products import hoist_products, separate_products
 from graphwright.recurrent.sequences import replace_lstm_loop
+from graphwright.recurrent.stacks import unstack_cells
 from graphwright.recurrent.steps import (
     fuse_cells,
     fuse_products,
@@ -17,6 +18,7 @@ from graphwright.recurrent.steps import (
 )
 
 _PORTABLE_STAGES = (join_gates, hoist_products, merge_limits)
+_XLA_STAGES = (unstack_cells, separate_products, *_PORTABLE_STAGES)
 _CPU_STAGES = (
     replace_lstm_loop,
     fuse_cells,
@@ -33,8 +35,8 @@ def recurrent(context: Context) -> None:
     # The converters look for cells as Keras writes them.
     if not options.allows("safe") or options.target in ("tflite", "onnx"):
         return
-    for_cpu = options.target == "cpu" and options.xla not in ("loops", "all")
-    for stage in _CPU_STAGES if for_cpu else _PORTABLE_STAGES:
+    stages = _CPU_STAGES if options.target == "cpu" else _PORTABLE_STAGES
+    for stage in _XLA_STAGES if options.xla in ("loops", "all") else stages:
         if count := sum(map(stage, _loops(context, stage))):
             context.log.rewrites[stage.__name__] += count
             return  # the next stage needs the facts that the other passes find
@@ -46,5 +48,5 @@ def _loops(context: Context, stage: Callable[[Loop], bool]) -> Iterator[Loop]:
             bodies = private_bodies(node)
             if not bodies or node.sealed or node in node.graph.pinned or not is_understood(node):
                 continue
-            if stage in _PORTABLE_STAGES or not (scope.compiled or is_marked_for_xla(node)):
+            if stage in _XLA_STAGES or not (scope.compiled or is_marked_for_xla(node)):
                 yield Loop(node, *bodies)

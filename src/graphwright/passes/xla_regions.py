@@ -1,10 +1,12 @@
 from collections.abc import Hashable
 
 from graphwright.analysis import opsets
-from graphwright.analysis.inference import analyse_graph
+from graphwright.analysis.calls import bodies_within
+from graphwright.analysis.inference import analyse, analyse_graph
 from graphwright.ir import Node
 from graphwright.ops import lookup
 from graphwright.passes.context import Context
+from graphwright.xla.convolutions import spell_out_convolutions, spells_out_convolutions
 from graphwright.xla.regions import Unit, compile_region, find_regions
 from graphwright.xla.support import Support
 
@@ -19,7 +21,7 @@ def xla_regions(context: Context) -> None:
     if options.xla in (None, "none"):
         return
     analyse_graph(main)
-    compilable = Support(main, trusts_indices=options.allows("fast")).compilable
+    compilable = Support(main, options).compilable
     allowed = {node for node in compilable if node.op != "Const" and node not in main.pinned}
 
     def kind(unit: Unit) -> Hashable | None:
@@ -29,7 +31,12 @@ def xla_regions(context: Context) -> None:
 
     regions = [nodes for nodes in find_regions(main, allowed, kind) if _is_worth_a_call(nodes)]
     for nodes in regions:
-        compile_region(nodes)
+        call = compile_region(nodes)
+        if spells_out_convolutions(options):
+            analyse(call)
+            log.rewrites["spell_out_convolutions"] += sum(
+                map(spell_out_convolutions, bodies_within(call))
+            )
         log.rewrites["xla_regions"] += 1
     for loop in main.find(opsets.WHILE) if options.xla != "small-ops" else ():
         log.declined["xla_regions", loop.name] = (

@@ -1,8 +1,11 @@
 """A While as a walk along sequences: its counter, its limits and what it reads at each step."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
+from graphwright.analysis.calls import private_bodies
 from graphwright.analysis.inference import is_invariant
 from graphwright.controlflow.hoisting import add_invariants
 from graphwright.ir import Function, Node, Value, dtypes
@@ -37,6 +40,10 @@ class Loop:
     node: Node
     cond: Function
     body: Function
+
+    @staticmethod
+    def of(node: Node) -> Loop:
+        return Loop(node, *private_bodies(node))
 
     @cached_property
     def outer(self) -> Builder:

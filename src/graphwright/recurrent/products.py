@@ -6,17 +6,40 @@ from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.shapes import static_sizes
 from graphwright.ops import Builder
 from graphwright.recurrent.affine import products_of, row
+from graphwright.recurrent.cells import side_by_side
 from graphwright.recurrent.loop import ADDS, Loop, both_orders, made_by, width
 from graphwright.rewrite.component import is_movable
+
+_WIDE_FLOATS = (dtypes.float32, dtypes.float64)
 
 
 def hoist_products(loop: Loop) -> bool:
     return any([_hoist(loop, node) for node in loop.body.find(["MatMul"])])
 
 
+def separate_products(loop: Loop) -> bool:
+    """`concat(x[t], h) @ W` becomes two products, so that the first can leave the loop."""
+    return any([_separate(loop, node) for node in loop.body.find(["MatMul"]) if is_movable(node)])
+
+
+def _separate(loop: Loop, node: Node) -> bool:
+    weights = products_of(loop, node.output)
+    steps = [x for x in weights if (s := loop.sequence_read_by(x)) and _reads_most_of(loop, s)]
+    rest = [x for x in weights if x not in steps[:1]]
+    if not steps or not rest or node.output.dtype not in _WIDE_FLOATS:
+        return False
+    if len({x.shape and x.shape[0] for x in weights}) > 1:
+        return False  # the sum would broadcast where the concat fails
+    b = Builder(loop.body, node.name, node.device)
+    ahead = b.MatMul(steps[0], weights[steps[0]])
+    stays = b.MatMul(side_by_side(b, rest), np.concatenate([weights[x] for x in rest]))
+    loop.body.replace_uses(node.output, b.AddV2(ahead, stays))
+    return True
+
+
 def _hoist(loop: Loop, node: Node) -> bool:
     product = node.output
-    if not is_movable(node) or product.dtype not in (dtypes.float32, dtypes.float64):
+    if not is_movable(node) or product.dtype not in _WIDE_FLOATS:
         return False
     item = node.inputs[0]
     sequence, weights = loop.sequence_read_by(item), products_of(loop, product).get(item)

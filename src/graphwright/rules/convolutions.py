@@ -31,7 +31,7 @@ def _spatial_axes(conv: Node) -> range:
     return range(2, rank) if is_channels_first(conv) else range(1, rank - 1)
 
 
-def _same_padding(layer: Layer, x: Value, dilations: Sequence[int]) -> Array | None:
+def same_padding(layer: Layer, x: Value, dilations: Sequence[int]) -> Array | None:
     """What SAME would put around x, if that does not depend on a size that is unknown."""
     strides = layer.node["strides"]
     margins = np.zeros((len(strides), 2), int)
@@ -54,7 +54,7 @@ def _padding_attrs(
     weights = layer.weights.const  # a kernel may skip the padding, where 0 * inf would give NaN
     if not (b.options.allows("fast") or (weights and np.isfinite(compact(weights.array)).all())):
         return None
-    if np.array_equal(margins, _same_padding(layer, x, dilations)):  # type: ignore[arg-type]
+    if np.array_equal(margins, same_padding(layer, x, dilations)):  # type: ignore[arg-type]
         return {"padding": "SAME"}
     if layer.node.op == "Conv3D" or is_converted(b):
         return None

@@ -11,6 +11,8 @@ from graphwright.ir.shapes import is_static
 from graphwright.ir.traversal import topological
 from graphwright.ops import lookup
 from graphwright.ops.signatures import has_xla_kernel
+from graphwright.options import Options
+from graphwright.xla.convolutions import has_taps, spells_out_convolutions
 
 _SIZES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _LISTS = frozenset(
@@ -56,9 +58,9 @@ Origins = dict[Value, Origin]
 
 
 class Support:
-    def __init__(self, graph: Graph, trusts_indices: bool) -> None:
-        """XLA clamps an index that TensorFlow would reject. `trusts_indices` accepts that."""
-        self._trusts_indices = trusts_indices
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self._trusts_indices = options.allows("fast")  # XLA clamps what TensorFlow would reject
+        self._spells_out = spells_out_convolutions(options)
         self.compilable = self._visit(graph, {}, 0)
 
     def _visit(self, graph: Graph, origins: Origins, depth: int) -> dict[Node, None]:
@@ -122,6 +124,8 @@ class Support:
         return is_fit, [origins[value] for value in body.result_values]
 
     def _is_supported(self, node: Node, inputs: list[Origin]) -> bool:
+        if self._spells_out and has_taps(node):
+            return True
         op = lookup(node.op)
         is_known = op.elementwise or op.moves_data or node.op in _TRUSTED
         if not is_known or node.op in _CHECK_VALUES or node.op[0] == "_" or not node.signature:
