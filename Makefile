@@ -2,14 +2,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
+OLDEST_VENV ?= .venv-oldest
 PYTEST_FLAGS ?= -n 2
 SHARED ?= ../shared
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench docs install clean
+.PHONY: demo oldest test lint bench docs install clean
 
 demo: $(DEMO_VENV)/installed  ## Optimize the example model, with no TensorFlow installed.
 	$(DEMO_VENV)/bin/graphwright optimize examples/shapes -o build/shapes --force
+
+oldest: demo $(OLDEST_VENV)/installed  ## The oldest dependencies that we declare give the same bytes.
+	$(OLDEST_VENV)/bin/graphwright optimize examples/shapes -o build/oldest --force
+	diff -r build/shapes build/oldest
+	$(OLDEST_VENV)/bin/graphwright optimize build/oldest -o build/oldest.pbtxt --force
+	$(OLDEST_VENV)/bin/graphwright inspect build/oldest.pbtxt
 
 test: install
 	$(BIN)/pytest $(PYTEST_FLAGS)
@@ -34,7 +41,7 @@ docs: install
 install: $(VENV)/installed
 
 clean:
-	rm -rf $(VENV) $(DEMO_VENV) build
+	rm -rf $(VENV) $(DEMO_VENV) $(OLDEST_VENV) build
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -44,4 +51,10 @@ $(VENV)/installed: pyproject.toml
 $(DEMO_VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEMO_VENV)
 	$(DEMO_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(OLDEST_VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable . \
+	    $$(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 	touch $@

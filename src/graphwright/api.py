@@ -20,20 +20,14 @@ from graphwright.errors import OutputError, UsageError
 from graphwright.formats.checkpoint import Checkpoint
 from graphwright.formats.destination import check_destination, staged
 from graphwright.formats.locate import Source, open_source
-from graphwright.formats.model import (
-    Model,
-    encode_model,
-    input_size,
-    kind_for,
-    read_model,
-    write_model,
-)
+from graphwright.formats.model import Model, input_size, read_model
+from graphwright.formats.writing import encode_model, kind_for, write_model
 from graphwright.inspection.findings import Inspection
 from graphwright.item.edits import apply_edits, new_names
 from graphwright.item.selection import build_item
 from graphwright.log import Log
 from graphwright.options import Options
-from graphwright.pipeline import run_pipeline
+from graphwright.pipeline.driver import run_pipeline
 from graphwright.report.result import Figures, Result
 from graphwright.runtime.verdict import Check, CheckError
 

@@ -35,3 +35,8 @@ def did_you_mean(name: str, known: list[str]) -> str:
 
     nearest = difflib.get_close_matches(name, known, n=3, cutoff=0.5)
     return f" Did you mean {', '.join(map(repr, nearest))}?" if nearest else ""
+
+
+def first_few(names: list[str], most: int = 10) -> str:
+    """Names for a message, which a long list must not swamp."""
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

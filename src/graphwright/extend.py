@@ -12,7 +12,7 @@ from graphwright.item.selection import build_item
 from graphwright.log import Log
 from graphwright.ops import CannotBuild
 from graphwright.options import Options
-from graphwright.passes.custom import Unit, custom_pass, custom_rule
+from graphwright.pipeline.extensions import Unit, custom_pass, custom_rule
 from graphwright.rewrite import Declined, any_of, captures, const, op, sole
 
 __all__ = [

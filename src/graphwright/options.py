@@ -86,6 +86,11 @@ class Options:
         return bool(cleared or pinned or self.assets_dir or self.weights == "variables")
 
     @property
+    def is_converted(self) -> bool:
+        """Whether the result is meant for a converter, which knows fewer ops and types."""
+        return self.target in ("tflite", "onnx")
+
+    @property
     def suits_xla(self) -> bool:
         return self.math != "exact" and self.target in ("portable", "cpu")
 

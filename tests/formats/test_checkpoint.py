@@ -170,6 +170,8 @@ def test_damage_is_found_when_the_tensor_is_read(tmp_path, array):
     tensor = open_checkpoint(tmp_path)["w"]
     with pytest.raises(ModelError, match="checksum"):
         _ = tensor.array
+    with pytest.raises(ModelError, match="checksum"):
+        copy_checkpoint(open_checkpoint(tmp_path), tmp_path / "copy" / "m")
     shard.write_bytes(shard.read_bytes()[:-1])
     with pytest.raises(ModelError, match="truncated"):
         open_checkpoint(tmp_path)

@@ -11,7 +11,8 @@ import pytest
 
 from graphwright.errors import ModelError, OutputError
 from graphwright.formats import staging
-from graphwright.formats.destination import check_destination, copy_assets, safe_asset_name, staged
+from graphwright.formats.assets import copy_assets, safe_asset_name
+from graphwright.formats.destination import check_destination, staged
 
 FOLDER = ["out/saved_model.pb", "out/variables/variables.index"]
 SHARDED = ["m.meta", "m.index", "m.data-00000-of-00002", "m.data-00001-of-00002"]

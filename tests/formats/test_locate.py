@@ -15,7 +15,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from graphwright.errors import LimitError, ModelError, OutputError, UsageError
 from graphwright.formats import archives, messages
 from graphwright.formats.checkpoint import write_checkpoint
-from graphwright.formats.locate import open_source, to_text
+from graphwright.formats.locate import open_source
+from graphwright.formats.text_form import to_text
 
 TEXT = """# modèle
 node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }

@@ -5,7 +5,7 @@ from fuzz.generator import generate
 from fuzz.trial import attempt, shrink
 
 from graphwright.extend import any_of, captures, const, custom_rule, op
-from graphwright.passes import custom
+from graphwright.pipeline import extensions
 
 x, y = captures("x y")
 
@@ -57,7 +57,7 @@ WRONG_RULES = {
 @pytest.mark.parametrize("function", WRONG_RULES, ids=lambda function: function.__name__)
 def test_a_wrong_rule_is_caught_and_shrunk(function, monkeypatch):
     marker, pattern = WRONG_RULES[function]
-    monkeypatch.setattr(custom, "_REGISTERED", {})
+    monkeypatch.setattr(extensions, "_REGISTERED", {})
     custom_rule(pattern, effectful=True)(function)
     passes = ["prune", function.__name__]
     programs = (program for program in map(generate, range(3000)) if marker in str(program))

@@ -19,8 +19,8 @@ from oracle import assert_same, build, check_graph, count_ops, noise, run
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import graphwright
-from graphwright import pipeline
 from graphwright.cli import main
+from graphwright.pipeline import choice
 
 
 def graph_of(make):
@@ -101,7 +101,7 @@ def failing_pass(monkeypatch):
             graph.set_input(node, 0, graph.nodes["x"].output)
         raise RuntimeError("halfway")
 
-    monkeypatch.setattr(pipeline, "PASSES", (pipeline.Pass(vandal), *pipeline.PASSES))
+    monkeypatch.setattr(choice, "PASSES", (choice.Pass(vandal), *choice.PASSES))
 
 
 def test_a_failing_pass_is_undone_and_reported(tmp_path, failing_pass):

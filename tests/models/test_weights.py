@@ -19,8 +19,8 @@ from models.exports import (
 from oracle import assert_same, noise
 
 import graphwright
-from graphwright.formats import model
-from graphwright.passes import weights
+from graphwright.formats import writing
+from graphwright.pipeline import weights
 
 WIDE = 1100
 
@@ -87,7 +87,7 @@ def test_a_message_holds_its_weights(tmp_path):
 
 
 def test_past_the_limit_any_target_gets_variables(original, tmp_path, monkeypatch):
-    monkeypatch.setattr(model, "PROTOBUF_LIMIT", 1 << 20)
+    monkeypatch.setattr(writing, "PROTOBUF_LIMIT", 1 << 20)
     monkeypatch.setattr(weights, "_NEAR_THE_LIMIT", 1 << 19)
     for name in ("out", "out.meta"):
         graphwright.optimize(original, tmp_path / name, strict=True, target="onnx")

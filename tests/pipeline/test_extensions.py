@@ -10,7 +10,7 @@ from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 import graphwright
 from graphwright.cli import main
 from graphwright.extend import custom_pass
-from graphwright.passes import custom
+from graphwright.pipeline import extensions
 
 PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
 EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -18,7 +18,7 @@ EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
 
 @pytest.fixture(autouse=True)
 def empty_registry(monkeypatch):
-    monkeypatch.setattr(custom, "_REGISTERED", {})
+    monkeypatch.setattr(extensions, "_REGISTERED", {})
 
 
 def rectified(s):

@@ -20,8 +20,8 @@ from models.exports import (
 from oracle import build, noise
 
 import graphwright
-from graphwright import pipeline
 from graphwright.cli import main
+from graphwright.pipeline import choice
 from graphwright.rewrite import captures, op, rule
 from graphwright.runtime.verdict import difference
 
@@ -244,7 +244,7 @@ def test_a_wrong_rule_is_named_and_nothing_is_written(tmp_path, monkeypatch, cap
 
     original, out = save_v1(tmp_path / "m", dense), tmp_path / "out.pb"
     out.write_text("the last good model")
-    monkeypatch.setattr(pipeline, "RULES", [straighten, *pipeline.RULES])
+    monkeypatch.setattr(choice, "RULES", [straighten, *choice.RULES])
     assert main(["optimize", str(original), "-o", str(out), "--check", "--force", "--json"]) == 1
     printed = capsys.readouterr()
     found = json.loads(printed.out)["check"]

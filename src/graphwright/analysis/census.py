@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection
 
-from graphwright.analysis.calls import named_functions, reference_counts
+from graphwright.analysis.call_graph import reference_counts
+from graphwright.analysis.calls import named_functions
 from graphwright.ir import Function, Graph, Module, Node
 
 

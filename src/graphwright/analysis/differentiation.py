@@ -1,6 +1,6 @@
 """Nodes that compute the right values, and yet would change a gradient that is taken later."""
 
-from graphwright.analysis.calls import Gradients
+from graphwright.analysis.scopes import Gradients
 from graphwright.ir import Node, dtypes
 
 TIE_BREAKERS = frozenset({"Maximum", "Minimum"})

@@ -14,7 +14,7 @@ from graphwright.ir.traversal import reachable, topological
 from graphwright.ops import Builder, lookup, signature_of
 from graphwright.ops.gradients import no_gradient
 from graphwright.rewrite import Declined
-from graphwright.rewrite.bodies import clone_function
+from graphwright.rewrite.copying import clone_function
 
 
 def gradient_of_op(module: Module, ref: FuncRef) -> Function:

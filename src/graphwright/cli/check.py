@@ -4,7 +4,7 @@ import argparse
 import json
 
 from graphwright.api import check
-from graphwright.cli.optimize import add_shared_arguments, shared_keywords
+from graphwright.cli.flags import add_shared_arguments, shared_keywords
 from graphwright.cli.terminal import progress
 from graphwright.cli.verdict import print_check
 from graphwright.report.text import printable

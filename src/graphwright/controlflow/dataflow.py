@@ -3,7 +3,7 @@
 from graphwright.analysis import opsets
 from graphwright.ir import Node, Value
 from graphwright.ops import Builder
-from graphwright.rewrite.bodies import recast
+from graphwright.rewrite.retyping import recast
 
 
 def anchor(value: Value) -> Node:

@@ -1,30 +1,25 @@
 """Put control flow and function bodies into the form in which they are written."""
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import (
-    Scope,
-    callee_order,
-    callers,
-    is_marked_for_xla,
-    private_bodies,
-    scopes,
-)
+from graphwright.analysis.call_graph import callee_order
+from graphwright.analysis.calls import callers, is_marked_for_xla, private_bodies
 from graphwright.analysis.effects import own_effect
 from graphwright.analysis.inference import analyse_graph
+from graphwright.analysis.scopes import Scope, scopes
 from graphwright.controlflow.dataflow import anchor
 from graphwright.controlflow.loop_form import arrange_loop
 from graphwright.controlflow.lowering import lower_graph
 from graphwright.ir import Effect, Function, Graph, Module, Node, ShapeAttr
 from graphwright.log import Log
 from graphwright.ops import Builder
+from graphwright.ops.consumers import CONSUMERS
 from graphwright.options import Options
-from graphwright.rewrite.bodies import recast
 from graphwright.rewrite.inlining import running_nodes
 from graphwright.rewrite.ordering import live_effects_before
 from graphwright.rewrite.pruning import prune_graph
+from graphwright.rewrite.retyping import recast
 
 _MOST_NOTES = 3
-_CONVERTERS = ("xla", "tflite", "onnx")
 
 
 def emit_control_flow(module: Module, options: Options, log: Log) -> None:
@@ -73,7 +68,7 @@ def _lower(module: Module, everything: bool, log: Log) -> None:
 
 def _describe(node: Node, scope: Scope, options: Options) -> None:
     graph = node.graph
-    if options.target in _CONVERTERS or scope.compiled:
+    if options.target in CONSUMERS or scope.compiled:
         graph.set_attrs(node, **{opsets.LOWERING_MARK: None})
     elif opsets.RAISED in node.attrs and not is_marked_for_xla(node):
         graph.set_attrs(node, **{opsets.LOWERING_MARK: node.get(opsets.LOWERING_MARK, True)})

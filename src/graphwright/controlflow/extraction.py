@@ -10,7 +10,8 @@ from graphwright.ir import DType, FuncRef, Function, Graph, Node, Value
 from graphwright.ir.traversal import reachable
 from graphwright.ops import Builder, signature_of
 from graphwright.rewrite import Declined
-from graphwright.rewrite.bodies import Copier, refresh_types
+from graphwright.rewrite.copying import Copier
+from graphwright.rewrite.retyping import refresh_types
 
 FILLER = "#filler"
 """Marks a handle that a branch returns only because another branch returns one."""

@@ -1,16 +1,17 @@
 """Move work that is the same in every iteration out of its loop."""
 
 from graphwright.analysis.inference import SMALL_BYTES, is_invariant
+from graphwright.analysis.opsets import FAIL_ON_INTEGERS, SIZES, op_set
 from graphwright.controlflow.unrolling import runs_at_least_once
 from graphwright.ir import Dim, Effect, Function, Node, Value
 from graphwright.ir.traversal import reachable, topological
 from graphwright.ops import lookup
-from graphwright.rewrite.bodies import Copier, refresh_types
+from graphwright.rewrite.copying import Copier
+from graphwright.rewrite.retyping import refresh_types
 
-_NEVER_FAIL = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "Identity"})
+_NEVER_FAIL = op_set(SIZES, "ZerosLike OnesLike Identity")
 # These fail only on shapes or constants, and their shape functions check both.
 _CHECKED_BY_SHAPE = frozenset({"Transpose", "ExpandDims", "Cast"})
-_FAIL_ON_VALUES = ("Div", "Mod", "Pow")
 
 
 def hoist_invariants(node: Node, cond: Function, body: Function) -> bool:
@@ -78,7 +79,7 @@ def cannot_fail(node: Node) -> bool:
         return numeric and (node.op != "StridedSlice" or all(v.const for v in node.inputs[1:]))
     if not lookup(node.op).elementwise:
         return False
-    if node.output.dtype.is_integer and any(word in node.op for word in _FAIL_ON_VALUES):
+    if node.output.dtype.is_integer and node.op in FAIL_ON_INTEGERS:
         return False
     return all(shape in ((), node.output.shape) for shape in shapes) and len(set(shapes) - {()}) < 2
 

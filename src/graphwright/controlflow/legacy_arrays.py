@@ -6,7 +6,7 @@ A string reference cannot enter a While, and a resource can.
 from graphwright.analysis.handles import Flow, forwarded, trace
 from graphwright.ir import Graph, Node, Value, dtypes
 from graphwright.ops import Builder
-from graphwright.rewrite.bodies import recast, retype
+from graphwright.rewrite.retyping import recast, retype
 
 _ARRAY_OPS = ("", "Grad", "Read", "Write", "Gather", "Scatter", "Size", "Concat", "Split", "Close")
 _UPGRADES = {

@@ -5,9 +5,10 @@ in such an order gives the same answers. The flow values that ordered the ops th
 """
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import Scope, owners, private_bodies
+from graphwright.analysis.calls import private_bodies
 from graphwright.analysis.entries import Entries
 from graphwright.analysis.inference import is_invariant
+from graphwright.analysis.scopes import Scope, owners
 from graphwright.controlflow import list_ops
 from graphwright.controlflow.arrays import WRITES, Birth, Store, find_birth, find_stores
 from graphwright.controlflow.legacy_arrays import upgrade_legacy_arrays
@@ -17,8 +18,8 @@ from graphwright.ir.traversal import topological
 from graphwright.log import Log
 from graphwright.ops import Builder
 from graphwright.rewrite import Declined
-from graphwright.rewrite.bodies import refresh_types, retype
 from graphwright.rewrite.inlining import replace_with_values
+from graphwright.rewrite.retyping import refresh_types, retype
 
 _State = dict[Store, Value]
 

@@ -4,10 +4,11 @@
 """
 
 from graphwright.analysis.inference import is_invariant
+from graphwright.controlflow.counting import Loop, number
 from graphwright.controlflow.hoisting import add_invariants
-from graphwright.ir import Function, Graph, Node, Value, dtypes
+from graphwright.ir import Function, Graph, Node, Value
 from graphwright.ops import Builder
-from graphwright.rewrite.bodies import refresh_types
+from graphwright.rewrite.retyping import refresh_types
 
 
 def arrange_loop(node: Node, cond: Function, body: Function, spare_counter: bool) -> None:
@@ -16,7 +17,7 @@ def arrange_loop(node: Node, cond: Function, body: Function, spare_counter: bool
     tf2onnx makes it an int64, shows the condition its previous value, and drops its last one.
     """
     graph = node.graph
-    counter = next((i for i in range(len(node.inputs)) if counts(node, body, i)), None)
+    counter = next(iter(Loop(node, cond, body).counters), None)
     if counter is None or spare_counter:
         counter = len(node.inputs)
         [param] = add_invariants(node, cond, body, [_integer(graph, 0, node.device)])[body]
@@ -34,27 +35,11 @@ def arrange_loop(node: Node, cond: Function, body: Function, spare_counter: bool
     refresh_types(node)
 
 
-def _integer(graph: Graph, number: int, device: str, shared: bool = True) -> Value:
+def _integer(graph: Graph, wanted: int, device: str, shared: bool = True) -> Value:
     """One that is there already if possible, or a second run would merge the two."""
     for node in graph.by_op.get("Const", ()) if shared else ():
         is_plain = not node.controls and node.device == device and node not in graph.pinned
-        if is_plain and _is_int32(node.output, number):
+        if is_plain and number(node.output) == wanted:
             return node.output
-    name = f"loop/{'minus_' * (number < 0)}{abs(number)}"
-    return Builder(graph, device=device).constant(number, name=name)
-
-
-def counts(node: Node, body: Function, index: int) -> bool:
-    """Whether a variable is 0, 1, 2 and so on."""
-    step = body.results[index].inputs[0].node
-    if step.op not in ("Add", "AddV2") or not _is_int32(node.inputs[index], 0):
-        return False
-    own = body.params[index].output
-    return any(a is own and _is_int32(c, 1) for a, c in (step.inputs, step.inputs[::-1]))
-
-
-def _is_int32(value: Value, number: int) -> bool:
-    tensor = value.const
-    return bool(
-        tensor and tensor.dtype is dtypes.int32 and not tensor.shape and tensor.array == number
-    )
+    name = f"loop/{'minus_' * (wanted < 0)}{abs(wanted)}"
+    return Builder(graph, device=device).constant(wanted, name=name)

@@ -21,7 +21,7 @@ from graphwright.controlflow.frames import Frame
 from graphwright.ir import Effect, Function, Node, Value
 from graphwright.ir.traversal import reachable, topological
 from graphwright.rewrite import Declined
-from graphwright.rewrite.bodies import recast
+from graphwright.rewrite.retyping import recast
 
 
 class Phase(Enum):

@@ -13,7 +13,8 @@ from graphwright.ir.traversal import topological
 from graphwright.log import Log
 from graphwright.ops import Builder, CannotBuild
 from graphwright.rewrite import Declined
-from graphwright.rewrite.bodies import Copier, fits
+from graphwright.rewrite.bodies import fits
+from graphwright.rewrite.copying import Copier
 from graphwright.rewrite.inlining import has_own_state, obstacle, running_nodes
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import MAX_NESTING, callees, private_bodies, referrers, scopes
+from graphwright.analysis.calls import MAX_NESTING, callees, private_bodies, referrers
 from graphwright.analysis.entries import Entries
+from graphwright.analysis.scopes import scopes
 from graphwright.controlflow.conditionals import Conditional, innermost_groups
 from graphwright.controlflow.conditions import Conditions
 from graphwright.controlflow.dataflow import anchor, is_loop_merge
@@ -18,8 +19,8 @@ from graphwright.ir import Graph, Module, Node
 from graphwright.log import Log
 from graphwright.ops import CannotBuild, signature_of
 from graphwright.rewrite import Declined
-from graphwright.rewrite.bodies import recast
 from graphwright.rewrite.pruning import prune_graph
+from graphwright.rewrite.retyping import recast
 
 NodeFilter = Callable[[Node], bool]
 

@@ -9,7 +9,7 @@ from graphwright.controlflow.conditions import Conditions, Literal
 from graphwright.controlflow.dataflow import anchor, constant_after
 from graphwright.ir import Graph, Node, Value
 from graphwright.ops import Builder
-from graphwright.rewrite.bodies import recast
+from graphwright.rewrite.retyping import recast
 
 
 def replace_triggers(graph: Graph, conditions: Conditions) -> None:

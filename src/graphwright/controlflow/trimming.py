@@ -9,9 +9,9 @@ from graphwright.ir import Effect, Function, Node, Value
 from graphwright.ir.function import RESULT
 from graphwright.ir.traversal import reachable
 from graphwright.ops import Builder
-from graphwright.rewrite.bodies import refresh_types
 from graphwright.rewrite.cse import essential_attrs
 from graphwright.rewrite.pruning import prune_graph
+from graphwright.rewrite.retyping import refresh_types
 
 
 def trim_branches(node: Node, bodies: list[Function]) -> bool:

@@ -6,12 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphwright.errors import OutputError
-from graphwright.formats.assets import copy_assets, safe_asset_name
 from graphwright.formats.checkpoint import names
 from graphwright.formats.kinds import SAVED_MODEL_FILES
 from graphwright.formats.staging import Stage
-
-__all__ = ["check_destination", "copy_assets", "safe_asset_name", "staged", "writing"]
 
 
 def check_destination(out: Path, inputs: Iterable[Path], force: bool) -> None:

@@ -10,15 +10,13 @@ from typing import Any
 
 from google.protobuf.message import DecodeError, EncodeError
 
-from graphwright.errors import LimitError, ModelError, UsageError, did_you_mean
+from graphwright.errors import LimitError, ModelError, UsageError, did_you_mean, first_few
 from graphwright.formats import archives, foreign, wire
 from graphwright.formats.checkpoint import names
 from graphwright.formats.checkpoint.opening import resolve_prefix
 from graphwright.formats.kinds import KINDS, SAVED_MODEL_FILES, Kind, kind_of
-from graphwright.formats.text_form import from_text, text_encoding, to_text
+from graphwright.formats.text_form import from_text, text_encoding
 from graphwright.formats.wire import Buffer
-
-__all__ = ["Source", "open_source", "to_text"]
 
 _DEEPEST_FOLDER = 16
 _GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
@@ -160,7 +158,7 @@ def _file_in_folder(folder: Path, name: str) -> Path:
         if len(graphs) == 1:
             return graphs[0]
         if graphs:
-            listed = ", ".join(repr(graph.name) for graph in graphs[:10])
+            listed = first_few([repr(graph.name) for graph in graphs])
             raise ModelError(f"{name} holds several graphs: {listed}. Name one of them.")
         if prefixes := names.prefixes_in(folder):
             return _graph_beside(latest or prefixes[0], name)

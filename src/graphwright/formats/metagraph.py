@@ -1,39 +1,23 @@
 """What a MetaGraphDef says about its graph: signatures, collections, saver, assets, objects."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import compress
 from typing import Any, NamedTuple
 
 from graphwright.errors import UsageError
 from graphwright.formats import messages
+from graphwright.formats.endpoints import INIT_SIGNATURE, Endpoint, rename_tensors, tensor_specs
 from graphwright.formats.functions import decode_signature
-from graphwright.formats.tensors import decode_shape, encode_shape
-from graphwright.ir import DType, Signature, dtypes
+from graphwright.formats.tensors import encode_shape
+from graphwright.ir import Signature
 from graphwright.ops import signature_of
 
-INIT_SIGNATURE = "__saved_model_init_op"
-TRAIN_SIGNATURE = "__saved_model_train_op"
-DEFAULT_SIGNATURE = "serving_default"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 _VARIABLE_COLLECTIONS = (
     "variables", "local_variables", "model_variables", "trainable_variables", "metric_variables",
     "moving_average_variables", "global_step", "trainable_resource_variables",
 )  # fmt: skip
 _GRAPH_CONSTRUCTION_COLLECTIONS = ("while_context", "cond_context", "savers")
-_SPARSE_PARTS = ("indices", "values", "dense_shape")
-
-
-class TensorSpec(NamedTuple):
-    name: str
-    dtype: DType
-    sizes: tuple[int, ...] | None
-
-
-class Endpoint(NamedTuple):
-    """A signature. A sparse or composite entry appears as its parts, such as "key.indices"."""
-
-    inputs: dict[str, TensorSpec]
-    outputs: dict[str, TensorSpec]
 
 
 class SaverNames(NamedTuple):
@@ -80,7 +64,7 @@ class MetaGraph:
     @property
     def signatures(self) -> dict[str, Endpoint]:
         return {
-            key: Endpoint(_specs(signature.inputs), _specs(signature.outputs))
+            key: Endpoint(tensor_specs(signature.inputs), tensor_specs(signature.outputs))
             for key, signature in sorted(self.proto.signature_def.items())
             if key != INIT_SIGNATURE
         }
@@ -204,7 +188,7 @@ class MetaGraph:
                 infos.clear()
                 for key, encoded in renamed.items():
                     infos[key].ParseFromString(encoded)
-                    _rename_tensors(infos[key], translate)
+                    rename_tensors(infos[key], translate)
 
     def set_init_op(self, name: str) -> None:
         self.proto.collection_def[_INIT_COLLECTIONS[0]].node_list.value[:] = [name]
@@ -270,34 +254,3 @@ def _variable_names(proto: Any) -> VariableNames:
 def _queue_runner(proto: Any) -> QueueRunner:
     ops = *proto.enqueue_op_name, proto.close_op_name, proto.cancel_op_name
     return QueueRunner(proto.queue_name, tuple(filter(None, ops)))
-
-
-def _rename_tensors(info: Any, translate: Callable[[str], str]) -> None:
-    if info.HasField("coo_sparse"):
-        for field in (f"{part}_tensor_name" for part in _SPARSE_PARTS):
-            setattr(info.coo_sparse, field, translate(getattr(info.coo_sparse, field)))
-    elif info.name:
-        info.name = translate(info.name)
-    for component in info.composite_tensor.components:
-        _rename_tensors(component, translate)
-
-
-def _specs(infos: Mapping[str, Any]) -> dict[str, TensorSpec]:
-    return dict(part for key, info in sorted(infos.items()) for part in _parts(key, info))
-
-
-def _parts(key: str, info: Any) -> Iterator[tuple[str, TensorSpec]]:
-    dtype = dtypes.from_code(info.dtype).base
-    if info.HasField("coo_sparse"):
-        for part in _SPARSE_PARTS:
-            name = getattr(info.coo_sparse, f"{part}_tensor_name")
-            yield (
-                f"{key}.{part}",
-                TensorSpec(name, dtype if part == "values" else dtypes.int64, None),
-            )
-    elif info.HasField("composite_tensor"):
-        for index, component in enumerate(info.composite_tensor.components):
-            yield from _parts(f"{key}.{index}", component)
-    else:
-        sizes = decode_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
-        yield key, TensorSpec(info.name, dtype, sizes)

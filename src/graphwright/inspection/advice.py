@@ -11,7 +11,6 @@ from graphwright.ir import Node, Value
 from graphwright.ir.traversal import reachable, topological
 from graphwright.item.guess import inside_control_flow
 
-_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 _SERVING_VALUES = {Role.KEEP_PROBABILITY: "1", Role.DROPOUT_RATE: "0"}
 
 
@@ -36,7 +35,7 @@ def stuck_in_training(needed: Collection[Node], switches: Collection[Value]) -> 
     avoidable = inside_control_flow(topological(needed))
     avoidable.update(reachable((value.node for value in switches), Node.successors))
     always = [node for node in needed if node not in avoidable and node.signature]
-    if norms := [node for node in always if node.op in _BATCH_NORMS and node["is_training"]]:
+    if norms := [node for node in always if node.op in opsets.BATCH_NORMS and node["is_training"]]:
         yield (
             f"Batch norm is stuck in training mode in {len(norms)} nodes, such as "
             f"{norms[0].name!r}: answers depend on the batch, and it cannot be folded. "

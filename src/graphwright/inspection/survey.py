@@ -6,15 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import reference_counts, scopes
+from graphwright.analysis.call_graph import reference_counts
 from graphwright.analysis.census import count_ops
 from graphwright.analysis.inference import analyse_graph
 from graphwright.analysis.roles import Usage, declared_sizes
+from graphwright.analysis.scopes import scopes
 from graphwright.errors import GraphwrightError
 from graphwright.formats.checkpoint import Checkpoint
+from graphwright.formats.endpoints import DEFAULT_SIGNATURE, TRAIN_SIGNATURE, TensorSpec
 from graphwright.formats.graphdef import find_value
 from graphwright.formats.locate import Source
-from graphwright.formats.metagraph import DEFAULT_SIGNATURE, TRAIN_SIGNATURE, TensorSpec, node_name
+from graphwright.formats.metagraph import node_name
 from graphwright.formats.model import Model, input_size
 from graphwright.inspection import advice, cost
 from graphwright.inspection.findings import Inspection, Interface, Port
@@ -28,9 +30,9 @@ from graphwright.ops import signature_of
 from graphwright.options import Options
 from graphwright.passes.bodies import bodies
 from graphwright.passes.context import Context
-from graphwright.passes.finish import begin
 from graphwright.passes.inline import inline
 from graphwright.passes.prune import prune
+from graphwright.pipeline.ends import begin
 from graphwright.rewrite.rule_set import RuleSet
 
 _MOST_SUGGESTED_OUTPUTS = 8

@@ -96,4 +96,7 @@ uint64 = DType(23, "uint64", "u")
 float8_e5m2 = DType(24, "float8_e5m2", stored_as="float8_e5m2")
 float8_e4m3fn = DType(25, "float8_e4m3fn", stored_as="float8_e4m3fn")
 
+WIDE_FLOATS = (float32, float64)
+"""The floats with digits to spare for reordering a computation."""
+
 _BY_NAME = {dtype.name: dtype for dtype in _BY_CODE.values()}

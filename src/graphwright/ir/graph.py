@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphwright.ir.attributes import Attrs
 from graphwright.ir.dtypes import DType
+from graphwright.ir.names import free_name
 from graphwright.ir.node import Node, Value
 from graphwright.ir.signature import Signature
 
@@ -53,11 +54,7 @@ class Graph:
         return sorted([node for op in ops if op in by_op for node in by_op[op]], key=_id)
 
     def unique_name(self, wanted: str) -> str:
-        name = wanted
-        while name in self.nodes:
-            self._suffixes[wanted] = suffix = self._suffixes.get(wanted, 0) + 1
-            name = f"{wanted}_{suffix}"
-        return name
+        return free_name(wanted, self.nodes, self._suffixes)
 
     # Nodes
 

@@ -10,6 +10,7 @@ from graphwright.ir.attributes import Attrs
 from graphwright.ir.function import Function
 from graphwright.ir.graph import Graph
 from graphwright.ir.journal import Journal
+from graphwright.ir.names import free_name
 from graphwright.ir.signature import Signature
 
 
@@ -68,16 +69,9 @@ class Module:
         self.journal.record(self.library.__setitem__, name, entry)
         return function
 
-    def unique_function_name(self, wanted: str) -> str:
-        name = wanted
-        while name in self.library:
-            self._suffixes[wanted] = suffix = self._suffixes.get(wanted, 0) + 1
-            name = f"{wanted}_{suffix}"
-        return name
-
     def add_function(self, function: Function) -> Function:
         """Put a function in the library, under its name if that is free."""
-        function.name = self.unique_function_name(function.name)
+        function.name = free_name(function.name, self.library, self._suffixes)
         self.library[function.name] = function
         self.journal.record(self.library.pop, function.name)
         return function

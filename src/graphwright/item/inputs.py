@@ -18,7 +18,7 @@ from graphwright.item.selection import find_input, nodes_run_by
 from graphwright.ops import Builder
 from graphwright.ops.facts import infer
 from graphwright.options import Options
-from graphwright.rewrite.bodies import recast
+from graphwright.rewrite.retyping import recast
 
 INPUT_OPS = opsets.PLACEHOLDER | {"PlaceholderWithDefault"}
 

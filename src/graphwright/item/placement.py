@@ -1,6 +1,6 @@
 """Forget where a model ran when it was saved."""
 
-from graphwright.analysis.calls import reference_counts
+from graphwright.analysis.call_graph import reference_counts
 from graphwright.ir import Module
 from graphwright.options import Options
 

@@ -1,14 +1,14 @@
 """Write a saver and a checkpoint for the variables and tables that are left."""
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import scopes
 from graphwright.analysis.handles import may_own_resource, resource_key
-from graphwright.errors import OutputError
+from graphwright.analysis.scopes import scopes
+from graphwright.errors import OutputError, first_few
 from graphwright.formats.metagraph import SaverNames
 from graphwright.ir import DType, Node, ShapeAttr, Tensor, Value, dtypes
 from graphwright.ir.traversal import by_name
 from graphwright.item.item import Item
-from graphwright.item.state import ResourceKey, Slot, declared_sizes
+from graphwright.item.state import ResourceKey, Slot, variable_sizes
 from graphwright.log import Log
 from graphwright.ops import Builder
 
@@ -87,7 +87,7 @@ def _restore_and_read(b: Builder, node: Node, values: list[Value]) -> tuple[Node
         read = b.ReadVariableOp(handle, dtype=node["dtype"])
         return b.node("AssignVariableOp", handle, *values), [read]
     if node.op in opsets.REF_VARIABLE:
-        fixed = min(declared_sizes(node) or [-1]) >= 0
+        fixed = min(variable_sizes(node) or [-1]) >= 0
         return b.node("Assign", handle, *values, validate_shape=fixed), [b.Identity(handle)]
     version = "" if handle.dtype.is_ref else "V2"
     types = {"Tkeys": node["key_dtype"], "Tvalues": node["value_dtype"]}
@@ -96,8 +96,7 @@ def _restore_and_read(b: Builder, node: Node, values: list[Value]) -> tuple[Node
 
 
 def _no_place_for(names: list[str]) -> OutputError:
-    shown = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
     return OutputError(
-        f"A GraphDef has no place for the values of variables, and these stay: {shown}. "
-        "Write a SavedModel (a name without a suffix) or a .meta instead."
+        f"A GraphDef has no place for the values of variables, and these stay: "
+        f"{first_few(names)}. Write a SavedModel (a name without a suffix) or a .meta instead."
     )

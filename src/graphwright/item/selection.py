@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from graphwright.analysis import opsets
 from graphwright.analysis.handles import may_own_resource, resource_key
-from graphwright.errors import ModelError, NotFoundError, UsageError, did_you_mean
+from graphwright.errors import ModelError, NotFoundError, UsageError, did_you_mean, first_few
+from graphwright.formats.endpoints import TRAIN_SIGNATURE, Endpoint
 from graphwright.formats.graphdef import find_value
 from graphwright.formats.kinds import Kind
-from graphwright.formats.metagraph import TRAIN_SIGNATURE, Endpoint, SaverNames, node_name
+from graphwright.formats.metagraph import SaverNames, node_name
 from graphwright.formats.model import Model
 from graphwright.ir import Graph, Node, Value
 from graphwright.ir.traversal import reachable
@@ -111,7 +112,7 @@ def _entries(model: Model, options: Options, log: Log) -> dict[str, Entry]:
         source = "the collection train_op" if names else "a guess"
         names = names or [node.name for node in likely_outputs(main)]
         fetches = [name for given in names for name in _fetch_names(model, given)]
-        shown = ", ".join(fetches[:10]) + f" and {len(fetches) - 10} more" * (len(fetches) > 10)
+        shown = first_few(fetches)
         log.note(f"The outputs come from {source}: {shown}. Choose others with --outputs.")
     if not fetches:
         raise UsageError("The model has no outputs to keep. Name them with --outputs.")

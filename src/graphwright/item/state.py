@@ -111,14 +111,14 @@ def _slot(value: Value, outer: _Arguments) -> Slot | None:
     return Slot(*texts)
 
 
-def declared_sizes(variable: Node) -> tuple[int, ...] | None:
+def variable_sizes(variable: Node) -> tuple[int, ...] | None:
     """None if they are unknown. Old graphs write that as a scalar."""
     shape = variable["shape"]
     return (shape.sizes or None) if isinstance(shape, ShapeAttr) else None
 
 
 def _check_fit(variable: Node, slot: Slot, tensor: Tensor) -> None:
-    dtype, sizes = variable["dtype"], declared_sizes(variable)
+    dtype, sizes = variable["dtype"], variable_sizes(variable)
     shape_fits = sizes is None or (
         len(sizes) == len(tensor.shape) and all(n in (-1, m) for n, m in zip(sizes, tensor.shape))
     )

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import scopes
 from graphwright.analysis.handles import resource_key
+from graphwright.analysis.scopes import scopes
 from graphwright.formats.metagraph import node_name
 from graphwright.ir import Node
 from graphwright.ir.traversal import reachable

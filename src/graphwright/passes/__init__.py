@@ -1,1 +1,1 @@
-"""The passes, one to a file. `pipeline.PASSES` gives their order."""
+"""The passes, one to a file. `pipeline/table.py` gives their order."""

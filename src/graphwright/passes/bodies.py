@@ -1,17 +1,12 @@
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import (
-    callee_order,
-    callees,
-    callers,
-    check_expansion,
-    private_bodies,
-    reference_counts,
-    scopes,
-)
+from graphwright.analysis.call_graph import callee_order, check_expansion, reference_counts
+from graphwright.analysis.calls import callees, callers, private_bodies
+from graphwright.analysis.scopes import scopes
 from graphwright.errors import ModelError
 from graphwright.ir import FuncRef, Function, Graph, Module, Node
 from graphwright.passes.context import Context
-from graphwright.rewrite.bodies import make_private, set_callees
+from graphwright.rewrite.bodies import make_private
+from graphwright.rewrite.copying import set_callees
 from graphwright.rewrite.inlining import has_own_state
 
 _MOST_INSTANCES = 10_000

@@ -1,4 +1,4 @@
-from graphwright.analysis.calls import scopes
+from graphwright.analysis.scopes import scopes
 from graphwright.controlflow.dead_branches import remove_dead_branches
 from graphwright.passes.context import Context
 from graphwright.rewrite.pruning import prune_graph

@@ -1,16 +1,17 @@
 """Dense layers flatten a batch of sequences to rows, and restore it after. It can stay flat."""
 
-from graphwright.analysis.calls import scopes
 from graphwright.analysis.inference import analyse
+from graphwright.analysis.opsets import REDUCTIONS
+from graphwright.analysis.scopes import scopes
+from graphwright.idioms.layers import is_channels_first
+from graphwright.idioms.values import axes_of, is_elementwise
+from graphwright.idioms.views import constant_target
 from graphwright.ir import Node, Size, Value
 from graphwright.ir.shapes import product
 from graphwright.ir.traversal import topological
 from graphwright.ops import Builder
 from graphwright.passes.context import Context
 from graphwright.rewrite.component import Component, is_movable, remove_unused
-from graphwright.rules.layers import is_channels_first
-from graphwright.rules.values import REDUCTIONS, axes_of, is_elementwise
-from graphwright.rules.views import constant_target
 
 
 def flat_rows(context: Context) -> None:
@@ -50,7 +51,7 @@ class _Rows(Component):
 
     def fits(self, node: Node) -> bool:
         rank = len(self.leading) + 1
-        if node.op in REDUCTIONS.split():
+        if node.op in REDUCTIONS:
             if not node["keep_dims"] or axes_of(node.inputs[1], rank) != [rank - 1]:
                 return False
         elif not is_elementwise(node) and node.op not in ("BiasAdd", "Softmax"):
@@ -91,7 +92,7 @@ class _Rows(Component):
                 if value not in moved:
                     moved[value] = b.Reshape(value, [-1, (value.shape or ())[-1]])
             inputs = [moved.get(value, value) for value in node.inputs]
-            is_reduction = node.op in REDUCTIONS.split()
+            is_reduction = node.op in REDUCTIONS
             moved[node.output] = b.like(node, *([inputs[0], [1]] if is_reduction else inputs))
         for value in self.exits:
             b.scope, b.device = value.node.name, value.node.device

@@ -1,7 +1,8 @@
 from collections.abc import Container
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import callee_order, private_bodies, reference_counts
+from graphwright.analysis.call_graph import callee_order, reference_counts
+from graphwright.analysis.calls import private_bodies
 from graphwright.analysis.effects import is_understood
 from graphwright.analysis.handles import Flow, resource_key, takes_reference, trace
 from graphwright.ir import Module, Node, Tensor
@@ -9,8 +10,9 @@ from graphwright.item.state import ResourceKey
 from graphwright.item.variables import nodes_in_use, release_variables
 from graphwright.ops import Builder
 from graphwright.passes.context import Context
-from graphwright.rewrite.bodies import make_private, may_specialize, recast, retype
+from graphwright.rewrite.bodies import make_private, may_specialize
 from graphwright.rewrite.pruning import prune_graph
+from graphwright.rewrite.retyping import recast, retype
 
 _IS_INITIALIZED = ("VarIsInitializedOp", "IsVariableInitialized")
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", *_IS_INITIALIZED)

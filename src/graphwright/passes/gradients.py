@@ -1,13 +1,15 @@
-from graphwright.analysis.calls import is_marked_for_xla, scopes
+from graphwright.analysis.calls import is_marked_for_xla
 from graphwright.analysis.effects import is_understood
+from graphwright.analysis.scopes import scopes
 from graphwright.autodiff import gradient_of_body, gradient_of_op
 from graphwright.ir import FuncRef, Function, Module, Node
 from graphwright.ops import CannotBuild
 from graphwright.passes.bodies import instance_of
 from graphwright.passes.context import Context
 from graphwright.rewrite import Declined
-from graphwright.rewrite.bodies import fits, without
+from graphwright.rewrite.bodies import fits
 from graphwright.rewrite.inlining import has_own_state
+from graphwright.rewrite.retyping import without
 
 _OWN_ATTRS = ("f", "Tin", "Tout")
 

@@ -1,20 +1,13 @@
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import (
-    callee_order,
-    callees,
-    callers,
-    check_expansion,
-    is_call,
-    is_marked_for_xla,
-    reference_counts,
-    scopes,
-)
+from graphwright.analysis.call_graph import callee_order, check_expansion, reference_counts
+from graphwright.analysis.calls import callees, callers, is_call, is_marked_for_xla
 from graphwright.analysis.effects import is_understood, possibly_dead
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import Function, Node
 from graphwright.passes.context import Context
 from graphwright.rewrite.bodies import fits
 from graphwright.rewrite.inlining import (
-    MAX_GROWTH_BYTES,
+    MAX_COPIED_BYTES,
     has_own_state,
     obstacle,
     replace_with_body,
@@ -42,7 +35,7 @@ def inline(context: Context) -> None:
             return "it has a custom gradient"
         if node.graph in differentiated and body.find(opsets.FUNCTIONAL):
             return "Python cannot differentiate two copies of an If or a While in different ways"
-        if body.name in module.exported and weight(body) > MAX_GROWTH_BYTES:
+        if body.name in module.exported and weight(body) > MAX_COPIED_BYTES:
             return "it is large, and the object graph needs it anyway"
         return _marked_to_stay(node, body, context.options.ignore_noinline)
 

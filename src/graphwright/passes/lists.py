@@ -1,15 +1,12 @@
-from graphwright.analysis.calls import owners, scopes
-from graphwright.controlflow.element_shapes import CREATORS, sharpen_element_shape
+from graphwright.analysis.list_families import families
+from graphwright.analysis.scopes import scopes
+from graphwright.controlflow.element_shapes import sharpen_element_shapes
 from graphwright.controlflow.list_threading import convert_stores
 from graphwright.passes.context import Context
 
 
 def lists(context: Context) -> None:
     """Turn TensorArrays and their gradients into TensorLists, and find lists' element shapes."""
-    found = scopes(context.module)
-    owner_of = owners(found)
-    for scope in found:
-        for creator in scope.graph.find(CREATORS):
-            if not creator.sealed and sharpen_element_shape(creator, owner_of):
-                context.log.rewrites["element_shape"] += 1
-    convert_stores(found, "TensorArrayV3", "lists", context.log)
+    if sharpened := sum(map(sharpen_element_shapes, families(context.module))):
+        context.log.rewrites["element_shape"] += sharpened
+    convert_stores(scopes(context.module), "TensorArrayV3", "lists", context.log)

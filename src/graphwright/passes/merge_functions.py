@@ -1,18 +1,21 @@
 from collections.abc import Hashable
 
-from graphwright.analysis.calls import callee_order, callees, callers, scopes
+from graphwright.analysis.call_graph import callee_order
+from graphwright.analysis.calls import callees, callers
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import Function, Node
 from graphwright.ir.function import PARAM, RESULT
 from graphwright.ir.traversal import topological
 from graphwright.passes.context import Context
-from graphwright.rewrite.bodies import may_specialize, set_callees
+from graphwright.rewrite.bodies import may_specialize
+from graphwright.rewrite.copying import set_callees
 from graphwright.rewrite.inlining import has_own_state
 from graphwright.rewrite.pruning import prune_library
 
 
 def merge_functions(context: Context) -> None:
     """Keep one of each set of functions that differ only in names."""
-    if context.options.target in ("tflite", "onnx"):
+    if context.options.is_converted:
         return  # a converter edits a body in place for the node that runs it
     module = context.module
     order, recursive = callee_order(module)

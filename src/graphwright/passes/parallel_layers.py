@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from graphwright.analysis.calls import scopes
 from graphwright.analysis.entries import Entries
 from graphwright.analysis.inference import analyse
+from graphwright.analysis.opsets import ACTIVATIONS, BATCH_MATMULS, PLAIN_VIEWS, op_set
+from graphwright.analysis.scopes import scopes
+from graphwright.idioms.layers import Layer, is_channels_first
 from graphwright.ir import Array, Graph, Node, Value
 from graphwright.ir.shapes import product, static_sizes
 from graphwright.ops import Builder
@@ -16,16 +18,9 @@ from graphwright.ops.shape_math import constant_ints
 from graphwright.passes.context import Context
 from graphwright.rewrite.component import is_movable
 from graphwright.rewrite.cse import essential_attrs
-from graphwright.rewrite.folding import MAX_GROWTH_BYTES
-from graphwright.rules.layers import (
-    ACTIVATIONS,
-    BATCH_MATMULS,
-    Layer,
-    is_channels_first,
-)
-from graphwright.rules.views import PLAIN_VIEWS
+from graphwright.rewrite.folding import MAX_GROWTH_BYTES, freed_bytes
 
-_REARRANGING = ("Transpose", *PLAIN_VIEWS.split())
+_REARRANGING = op_set("Transpose", PLAIN_VIEWS)
 
 
 def parallel_layers(context: Context) -> None:
@@ -97,11 +92,7 @@ def _with_joined_weights(groups: list[list[Layer]]) -> Iterator[tuple[list[Layer
     for steps in sharing.values():
         first, users = steps[0][0].node, {layer.node for group in steps for layer in group}
         weights = [layer.weights for layer in steps[0]]
-        freed = sum(
-            value.const.stored_bytes
-            for value in dict.fromkeys(weights)
-            if value.const and value.node not in first.graph.pinned and users >= {*value.users}
-        )
+        freed = freed_bytes(weights, users)
         arrays = [_array(value) for value in weights]
         if sum(array.nbytes for array in arrays) <= freed + MAX_GROWTH_BYTES:
             b = Builder(first.graph, first.name, first.device)

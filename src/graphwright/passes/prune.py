@@ -1,4 +1,4 @@
-from graphwright.analysis.calls import scopes
+from graphwright.analysis.scopes import scopes
 from graphwright.item.variables import release_variables
 from graphwright.passes.context import Context
 from graphwright.rewrite.pruning import prune_graph, prune_library

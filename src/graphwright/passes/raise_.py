@@ -1,4 +1,4 @@
-from graphwright.analysis.calls import scopes
+from graphwright.analysis.scopes import scopes
 from graphwright.controlflow.raising import node_filter, raise_graph
 from graphwright.passes.context import Context
 

@@ -1,10 +1,10 @@
 from collections.abc import Callable, Iterator
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import is_marked_for_xla, private_bodies, scopes
-from graphwright.analysis.effects import is_understood
+from graphwright.analysis.calls import is_marked_for_xla
+from graphwright.analysis.scopes import scopes
+from graphwright.controlflow.counting import Loop
 from graphwright.passes.context import Context
-from graphwright.recurrent.loop import Loop
 from graphwright.recurrent.products import hoist_products, separate_products
 from graphwright.recurrent.sequences import replace_lstm_loop
 from graphwright.recurrent.stacks import unstack_cells
@@ -16,6 +16,7 @@ from graphwright.recurrent.steps import (
     merge_limits,
     repeat_body,
 )
+from graphwright.rewrite.bodies import editable_bodies
 
 _PORTABLE_STAGES = (join_gates, hoist_products, merge_limits)
 _XLA_STAGES = (unstack_cells, separate_products, *_PORTABLE_STAGES)
@@ -33,7 +34,7 @@ def recurrent(context: Context) -> None:
     """Move input products out of recurrent loops, and use the LSTM and GRU kernels on a CPU."""
     options = context.options
     # The converters look for cells as Keras writes them.
-    if not options.allows("safe") or options.target in ("tflite", "onnx"):
+    if not options.allows("safe") or options.is_converted:
         return
     stages = _CPU_STAGES if options.target == "cpu" else _PORTABLE_STAGES
     for stage in _XLA_STAGES if options.xla in ("loops", "all") else stages:
@@ -45,8 +46,6 @@ def recurrent(context: Context) -> None:
 def _loops(context: Context, stage: Callable[[Loop], bool]) -> Iterator[Loop]:
     for scope in reversed(scopes(context.module)):
         for node in () if scope.gradients else scope.graph.find(opsets.WHILE):
-            bodies = private_bodies(node)
-            if not bodies or node.sealed or node in node.graph.pinned or not is_understood(node):
-                continue
-            if stage in _XLA_STAGES or not (scope.compiled or is_marked_for_xla(node)):
-                yield Loop(node, *bodies)
+            is_compiled = scope.compiled or is_marked_for_xla(node)
+            if editable_bodies(node) and (stage in _XLA_STAGES or not is_compiled):
+                yield Loop.of(node)

@@ -1,21 +1,19 @@
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import callers, private_bodies, scopes
-from graphwright.analysis.effects import is_understood
+from graphwright.analysis.calls import callers
+from graphwright.analysis.scopes import scopes
 from graphwright.controlflow.hoisting import hoist_invariants
 from graphwright.controlflow.trimming import trim_branches, trim_loop
 from graphwright.controlflow.unrolling import take_known_branch, unroll
 from graphwright.ir import Function, Node
 from graphwright.passes.context import Context
+from graphwright.rewrite.bodies import editable_bodies
 
 
 def regions(context: Context) -> None:
     """Simplify calls, Ifs and Whiles: known branches, short loops, invariants, unused values."""
     for scope in reversed(scopes(context.module)):  # inner ones first, as they may free outer ones
         for node in callers(scope.graph):
-            bodies = private_bodies(node)
-            if not bodies or node.sealed or node in node.graph.pinned or not is_understood(node):
-                continue
-            if step := _simplify(node, bodies):
+            if (bodies := editable_bodies(node)) and (step := _simplify(node, bodies)):
                 context.log.rewrites[step] += 1
 
 

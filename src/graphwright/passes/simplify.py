@@ -1,5 +1,5 @@
-from graphwright.analysis.calls import scopes
 from graphwright.analysis.effects import strongest_effect
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import Function
 from graphwright.passes.context import Context
 from graphwright.rewrite.engine import Engine

@@ -1,30 +1,19 @@
 from functools import reduce
 from typing import NamedTuple
 
-from graphwright.analysis.calls import (
-    callee_order,
-    callees,
-    callers,
-    is_call,
-    is_marked_for_xla,
-    reference_counts,
-    scopes,
-)
+from graphwright.analysis.call_graph import callee_order, reference_counts
+from graphwright.analysis.calls import callees, callers, is_call, is_marked_for_xla
 from graphwright.analysis.effects import effects_of, is_understood
 from graphwright.analysis.inference import SMALL_BYTES, analyse_graph
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import Function, Node, Tensor
 from graphwright.ops import Builder
 from graphwright.passes.context import Context
-from graphwright.rewrite.bodies import (
-    clone_function,
-    fits,
-    may_specialize,
-    refresh_types,
-    set_callees,
-    without,
-)
-from graphwright.rewrite.inlining import MAX_GROWTH_BYTES, has_own_state, weight
+from graphwright.rewrite.bodies import fits, may_specialize
+from graphwright.rewrite.copying import clone_function, set_callees
+from graphwright.rewrite.inlining import MAX_COPIED_BYTES, has_own_state, weight
 from graphwright.rewrite.pruning import prune_library
+from graphwright.rewrite.retyping import refresh_types, without
 
 _SPECIALIZED = "_specialized"
 """Marks a copy, which is never split again: the growth would compound."""
@@ -95,7 +84,7 @@ def _groups(body: Function, keys: dict[Node, _Key], body_stays: bool) -> dict[_K
     if not groups:
         return {}
     may_copy = not (body.attrs.get(_SPECIALIZED) or has_own_state(body))
-    spare_copies = MAX_GROWTH_BYTES // weight(body) if may_copy else 0
+    spare_copies = MAX_COPIED_BYTES // weight(body) if may_copy else 0
     if len(groups) + body_stays - 1 <= spare_copies:
         return groups
     return {reduce(_Key.common, groups): list(keys)} if body_stays <= spare_copies else {}

@@ -1,4 +1,4 @@
-from graphwright.analysis.calls import scopes
+from graphwright.analysis.scopes import scopes
 from graphwright.controlflow.list_threading import convert_stores
 from graphwright.passes.context import Context
 

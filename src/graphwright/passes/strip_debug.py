@@ -1,4 +1,4 @@
-from graphwright.analysis.calls import scopes
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import Node
 from graphwright.ops import Builder, signature_of
 from graphwright.passes.context import Context

@@ -10,22 +10,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphwright.analysis.calls import scopes
 from graphwright.analysis.inference import analyse
+from graphwright.analysis.opsets import PADS, REDUCTIONS
+from graphwright.analysis.scopes import scopes
+from graphwright.idioms.layers import is_channels_first, own_weights
+from graphwright.idioms.values import axes_of, is_elementwise
+from graphwright.idioms.views import order_of
 from graphwright.ir import Graph, Node, Shape, Tensor, Value
 from graphwright.ir.traversal import topological
 from graphwright.ops import Builder, has_cpu_kernel, lookup
 from graphwright.passes.context import Context
 from graphwright.rewrite.component import Component, is_movable, remove_unused
-from graphwright.rules.layers import is_channels_first, own_weights
-from graphwright.rules.permutations import order_of
-from graphwright.rules.values import REDUCTIONS, axes_of, is_elementwise
 
 Order: TypeAlias = tuple[int, ...]
 
-_REDUCTIONS = REDUCTIONS.split()
-_PADS = ("Pad", "PadV2", "MirrorPad")
-_AXIS_SLOT = {"ConcatV2": -1, "Split": 0, "SplitV": 2, **dict.fromkeys(_REDUCTIONS, 1)}
+_AXIS_SLOT = {"ConcatV2": -1, "Split": 0, "SplitV": 2, **dict.fromkeys(REDUCTIONS, 1)}
 
 _COST_OF_A_NODE = 1000
 """In elements copied."""
@@ -85,7 +84,7 @@ class _Region(Component):
             return range(len(node.inputs))
         if node.op == "ConcatV2":
             return range(len(node.inputs) - 1)
-        if node.op in (*_AXIS_SLOT, *_PADS, "BiasAdd"):
+        if node.op in (*_AXIS_SLOT, *PADS, "BiasAdd"):
             return [1 if node.op == "Split" else 0]
         return []
 
@@ -95,7 +94,7 @@ class _Region(Component):
         return [v for v in values if v.rank != 0 and own_weights(v, node) is None]
 
     def results(self, node: Node) -> list[Value]:
-        return [] if node.op in _REDUCTIONS and not node["keep_dims"] else node.outputs
+        return [] if node.op in REDUCTIONS and not node["keep_dims"] else node.outputs
 
     def _axes(self, node: Node) -> list[int] | None:
         return axes_of(node.inputs[_AXIS_SLOT[node.op]], len(self.order)) or None
@@ -109,12 +108,12 @@ class _Region(Component):
             return False
         if not all(has_cpu_kernel("Transpose", {"T": value.dtype}) for value in tensors):
             return False
-        may_round = node.op in _REDUCTIONS or not lookup(node.op).exact
+        may_round = node.op in REDUCTIONS or not lookup(node.op).exact
         if self.exact and may_round and node.inputs[slots[0]].dtype.kind in ("f", "c"):
             return False
         if node.op == "BiasAdd":
             return self.order[1 if is_channels_first(node) else -1] == rank - 1
-        if node.op in _PADS:
+        if node.op in PADS:
             return node.inputs[1].const is not None and node.inputs[1].shape == (rank, 2)
         if node.op not in _AXIS_SLOT:
             return True
@@ -190,8 +189,8 @@ class _Region(Component):
                 inputs[slot] = Tensor.of(array.transpose(self.inverse), value.dtype)
         if node.op in _AXIS_SLOT:
             axes = [self.order[axis] for axis in self._axes(node) or ()]
-            inputs[_AXIS_SLOT[node.op]] = axes if node.op in _REDUCTIONS else axes[0]
-        if node.op in _PADS:
+            inputs[_AXIS_SLOT[node.op]] = axes if node.op in REDUCTIONS else axes[0]
+        if node.op in PADS:
             inputs[1] = inputs[1].const.array[list(self.inverse)]
         if node.op in ("AddN", "ConcatV2"):
             count = len(self._data_slots(node))

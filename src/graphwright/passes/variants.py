@@ -1,11 +1,14 @@
-from graphwright.analysis.calls import callees, callers, is_call, is_marked_for_xla, scopes
+from graphwright.analysis.calls import callees, callers, is_call, is_marked_for_xla
 from graphwright.analysis.devices import device_type
 from graphwright.analysis.effects import is_understood
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import Function, Module, Node
 from graphwright.ops import Builder
 from graphwright.passes.context import Context
-from graphwright.rewrite.bodies import clone_function, fits, set_callees, without
+from graphwright.rewrite.bodies import fits
+from graphwright.rewrite.copying import clone_function, set_callees
 from graphwright.rewrite.pruning import prune_library
+from graphwright.rewrite.retyping import without
 
 _INTERFACE, _DEVICE = "api_implements", "api_preferred_device"
 _TRAINING_PAIR = ("forward_function_name", "backward_function_name")

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphwright.analysis.opsets import ADD
+from graphwright.controlflow.counting import Loop
+from graphwright.idioms.values import both_orders, made_by
 from graphwright.ir import Array, Value
-from graphwright.ops.shape_math import constant_ints
-from graphwright.recurrent.loop import ADDS, Loop, both_orders, made_by, width
+from graphwright.recurrent.matrices import columns_of, width
 
 _DEEPEST = 8
 
@@ -39,14 +41,14 @@ def affine(loop: Loop, value: Value, depth: int = _DEEPEST) -> Affine | None:
     if made_by(value, "MatMul"):
         products = products_of(loop, value)
         return Affine(zeros, products) if products else None
-    if cut := cut_of(value):
+    if cut := columns_of(value):
         whole = affine(loop, cut[0], depth - 1)
         return whole and whole.columns(cut[1])
     if made_by(value, "Mul"):
         for x, factor in both_orders(value):
             if (scale := row(loop, factor, columns)) is not None and width(x) == columns:
                 return Affine(zeros, scales={x: scale})
-    if not made_by(value, *ADDS, "AddN", "BiasAdd"):
+    if not made_by(value, ADD, "AddN", "BiasAdd"):
         return None
     total = Affine(zeros)
     for operand in node.inputs:
@@ -69,7 +71,7 @@ def products_of(loop: Loop, product: Value) -> dict[Value, Array]:
     if weights is None or weights.ndim != 2 or node["transpose_a"]:
         return {}
     weights = weights.T if node["transpose_b"] else weights
-    joined = made_by(x, "ConcatV2") and _is_column_axis(x.node.inputs[-1])
+    joined = made_by(x, "ConcatV2") and x.node.inputs[-1].elements in ((1,), (-1,))
     parts = x.node.inputs[:-1] if joined else [x]
     widths = [width(part) or 0 for part in parts]
     if not all(widths) or sum(widths) != len(weights) or len(set(parts)) < len(parts):
@@ -88,28 +90,3 @@ def row(loop: Loop, value: Value, columns: int) -> Array | None:
     if array is None or array.shape not in ((), (1,), (1, 1), (columns,), (1, columns)):
         return None
     return np.broadcast_to(array.ravel(), (columns,))
-
-
-def cut_of(value: Value) -> tuple[Value, slice] | None:
-    """The matrix of which a value is a range of columns, and that range."""
-    node = value.node
-    if made_by(value, "Split", "SplitV"):
-        whole, axis = node.inputs[::-1] if node.op == "Split" else node.inputs[::2]
-        widths = [width(part) or 0 for part in node.outputs[: value.index + 1]]
-        if all(widths) and _is_column_axis(axis):
-            return whole, slice(sum(widths[:-1]), sum(widths))
-    if made_by(value, "StridedSlice") and width(value):
-        begin, end, strides = map(constant_ints, node.inputs[1:])
-        if not (begin and end and strides) or list(strides) != [1, 1]:
-            return None
-        if node["ellipsis_mask"] or node["new_axis_mask"] or node["shrink_axis_mask"]:
-            return None
-        starts = [None if node["begin_mask"] >> i & 1 else begin[i] for i in (0, 1)]
-        stops = [None if node["end_mask"] >> i & 1 else end[i] for i in (0, 1)]
-        if not starts[0] and stops[0] is None:
-            return node.inputs[0], slice(starts[1], stops[1])
-    return None
-
-
-def _is_column_axis(axis: Value) -> bool:
-    return axis.elements in ((1,), (-1,))

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from graphwright.analysis.opsets import ADD
+from graphwright.controlflow.counting import Loop
+from graphwright.idioms.values import both_orders, made_by
 from graphwright.ir import Array, Value, dtypes
 from graphwright.ops import Builder
-from graphwright.recurrent.affine import Affine, affine, cut_of, row
-from graphwright.recurrent.loop import ADDS, Loop, both_orders, made_by, width
+from graphwright.recurrent.affine import Affine, affine, row
+from graphwright.recurrent.matrices import columns_of, rows, width
 
 
 @dataclass
@@ -48,14 +51,10 @@ class Gru:
     candidate: tuple[Array, Array]
 
 
-def side_by_side(b: Builder, parts: list[Value]) -> Value:
-    return b.ConcatV2(parts, -1) if len(parts) > 1 else parts[0]
-
-
 def lstm_at(loop: Loop, h: Value) -> Lstm | None:
     for output, squashed in _factors(h):
         c = squashed.node.inputs[0] if made_by(squashed, "Tanh") else None
-        if c is None or not made_by(c, *ADDS) or not (o := _gate(loop, output, "Sigmoid")):
+        if c is None or not made_by(c, ADD) or not (o := _gate(loop, output, "Sigmoid")):
             continue
         for kept, added in both_orders(c):
             for f, old_c in _gated(loop, kept):
@@ -76,7 +75,7 @@ def _fits_kernel(cell: Lstm) -> bool:
 
 
 def gru_at(loop: Loop, h: Value) -> Gru | None:
-    for kept, added in both_orders(h) if made_by(h, *ADDS) else ():
+    for kept, added in both_orders(h) if made_by(h, ADD) else ():
         for update, old_h in _factors(kept):
             for rest, squashed in _factors(added):
                 if not _is_one_minus(loop, rest, update):
@@ -106,7 +105,7 @@ def _agree(state: Value, gates: Sequence[Affine], sources: list[Value]) -> bool:
     """The kernels take only float32, and do not broadcast."""
     if state.dtype is not dtypes.float32 or any(len(g.bias) != width(state) for g in gates):
         return False
-    return len({value.shape and value.shape[0] for value in (state, *sources)}) == 1
+    return len({*map(rows, (state, *sources))}) == 1
 
 
 def _weights_and_bias(gates: Sequence[Affine], order: list[Value]) -> tuple[Array, Array]:
@@ -127,7 +126,7 @@ def _gated(loop: Loop, value: Value) -> Iterator[tuple[Affine, Value]]:
 
 def _gate(loop: Loop, value: Value, function: str) -> Affine | None:
     """What a value is this function of. Several gates may share one call of it."""
-    whole, cut = cut_of(value) or (value, None)
+    whole, cut = columns_of(value) or (value, None)
     inner = affine(loop, whole.node.inputs[0]) if made_by(whole, function) else None
     return inner.columns(cut) if inner and cut else inner
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from graphwright.controlflow.counting import Loop
+from graphwright.idioms.values import made_by
 from graphwright.ir import Value, dtypes
 from graphwright.ops import Builder
-from graphwright.recurrent.loop import Loop, made_by, width
+from graphwright.recurrent.matrices import rows, width
 
 
 class Mask(NamedTuple):
@@ -28,7 +30,7 @@ def choice_of(loop: Loop, value: Value) -> Choice | None:
     if not made_by(value, "Select", "SelectV2") or not width(value):
         return None
     test, first, second = value.node.inputs
-    if value.node.op == "SelectV2" and (test.rank != 2 or _rows(test) != _rows(value)):
+    if value.node.op == "SelectV2" and (test.rank != 2 or rows(test) != rows(value)):
         return None
     while made_by(test, "Tile", "ExpandDims", "Reshape") and _only_widens(test):
         test = test.node.inputs[0]
@@ -44,17 +46,13 @@ def choice_of(loop: Loop, value: Value) -> Choice | None:
     return Choice(Mask(source), first, second)
 
 
-def _rows(value: Value) -> object:
-    return value.shape and value.shape[0]
-
-
 def _is_one_per_row(value: Value) -> bool:
     return value.rank == 1 or width(value) == 1
 
 
 def _only_widens(value: Value) -> bool:
     operand = value.node.inputs[0]
-    return _is_one_per_row(operand) and _rows(operand) == _rows(value)
+    return _is_one_per_row(operand) and rows(operand) == rows(value)
 
 
 @dataclass
@@ -72,8 +70,8 @@ class Schedule:
             return sequence
         b = self.b
         places = self._places(b.Cumsum(self._ones(), 0, exclusive=True))
-        rows = b.UnsortedSegmentSum(sequence, b.SelectV2(self.active, places, -1), b.Size(places))
-        return b.Reshape(rows, b.Shape(sequence))
+        moved = b.UnsortedSegmentSum(sequence, b.SelectV2(self.active, places, -1), b.Size(places))
+        return b.Reshape(moved, b.Shape(sequence))
 
     def states(self, start: Value, packed: Value) -> tuple[Value, Value]:
         """The state after each step and at the end, from those after the steps that were taken."""

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from graphwright.analysis.opsets import ADD, op_set
+from graphwright.controlflow.counting import Loop
+from graphwright.idioms.values import both_orders, made_by
 from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.shapes import static_sizes
 from graphwright.ops import Builder
 from graphwright.recurrent.affine import products_of, row
-from graphwright.recurrent.cells import side_by_side
-from graphwright.recurrent.loop import ADDS, Loop, both_orders, made_by, width
+from graphwright.recurrent.matrices import rows, side_by_side, width
 from graphwright.rewrite.component import is_movable
-
-_WIDE_FLOATS = (dtypes.float32, dtypes.float64)
 
 
 def hoist_products(loop: Loop) -> bool:
@@ -26,9 +26,9 @@ def _separate(loop: Loop, node: Node) -> bool:
     weights = products_of(loop, node.output)
     steps = [x for x in weights if (s := loop.sequence_read_by(x)) and _reads_most_of(loop, s)]
     rest = [x for x in weights if x not in steps[:1]]
-    if not steps or not rest or node.output.dtype not in _WIDE_FLOATS:
+    if not steps or not rest or node.output.dtype not in dtypes.WIDE_FLOATS:
         return False
-    if len({x.shape and x.shape[0] for x in weights}) > 1:
+    if len({*map(rows, weights)}) > 1:
         return False  # the sum would broadcast where the concat fails
     b = Builder(loop.body, node.name, node.device)
     ahead = b.MatMul(steps[0], weights[steps[0]])
@@ -39,7 +39,7 @@ def _separate(loop: Loop, node: Node) -> bool:
 
 def _hoist(loop: Loop, node: Node) -> bool:
     product = node.output
-    if not is_movable(node) or product.dtype not in _WIDE_FLOATS:
+    if not is_movable(node) or product.dtype not in dtypes.WIDE_FLOATS:
         return False
     item = node.inputs[0]
     sequence, weights = loop.sequence_read_by(item), products_of(loop, product).get(item)
@@ -70,7 +70,7 @@ def _partner(product: Value) -> Value | None:
 
 def _sole_sum(value: Value) -> Node | None:
     user = value.users[0] if len(value.uses) == 1 else None
-    if user is None or user.op not in ("BiasAdd", *ADDS) or not is_movable(user):
+    if user is None or user.op not in op_set("BiasAdd", ADD) or not is_movable(user):
         return None
     return user if width(user.output) == width(value) else None
 
@@ -83,10 +83,10 @@ def _reads_most_of(loop: Loop, sequence: Value) -> bool:
 def _times(b: Builder, sequence: Value, weights: Array, bias: Array | None) -> Value:
     """This cannot fail, so it may run even if the loop does not."""
     depth, columns = weights.shape
-    rows = b.MatMul(b.Reshape(sequence, [-1, depth]), weights)
+    flat = b.MatMul(b.Reshape(sequence, [-1, depth]), weights)
     if bias is not None:
-        rows = b.BiasAdd(rows, bias)
-    return b.Reshape(rows, b.ConcatV2([b.Slice(b.Shape(sequence), [0], [2]), [columns]], 0))
+        flat = b.BiasAdd(flat, bias)
+    return b.Reshape(flat, b.ConcatV2([b.Slice(b.Shape(sequence), [0], [2]), [columns]], 0))
 
 
 def _take_bias(loop: Loop, value: Value) -> Array | None:

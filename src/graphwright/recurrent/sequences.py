@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from graphwright.analysis.inference import is_invariant
+from graphwright.controlflow.counting import Loop, number
+from graphwright.idioms.values import made_by
 from graphwright.ir import Effect, Value, dtypes
 from graphwright.ir.traversal import topological
 from graphwright.ops import Builder
-from graphwright.recurrent.cells import Lstm, lstm_at, side_by_side
-from graphwright.recurrent.loop import Loop, made_by, number
+from graphwright.recurrent.cells import Lstm, lstm_at
 from graphwright.recurrent.masks import Mask, Schedule, choice_of
+from graphwright.recurrent.matrices import side_by_side
 from graphwright.rewrite.inlining import replace_with_values
 
 

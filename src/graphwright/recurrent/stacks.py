@@ -5,12 +5,13 @@ That pays only under XLA, where a step costs as much as the weights that it read
 
 from graphwright.analysis.calls import callers
 from graphwright.analysis.inference import is_invariant
+from graphwright.controlflow.counting import Loop
 from graphwright.ir import Effect, Node, Value
 from graphwright.ir.traversal import reachable
 from graphwright.ops import Builder
 from graphwright.recurrent.affine import products_of
-from graphwright.recurrent.loop import Loop, width
-from graphwright.rewrite.bodies import Copier
+from graphwright.recurrent.matrices import rows, width
+from graphwright.rewrite.copying import Copier
 
 
 def unstack_cells(loop: Loop) -> bool:
@@ -52,9 +53,8 @@ def _sequence_shaped_like(loop: Loop, value: Value, lower: dict[Node, None]) -> 
     """One that the value is computed from. It tells the batch, and bounds the number of steps."""
     for node in lower:
         sequence = loop.sequence_read_by(node.output) if node.outputs else None
-        if sequence and node.output.rank == 2 and node.output.shape and value.shape:
-            if node.output.shape[0] == value.shape[0]:
-                return sequence
+        if sequence and sequence.rank == 3 and rows(node.output) == rows(value):
+            return sequence
     return None
 
 
@@ -86,6 +86,6 @@ def _run_first(loop: Loop, value: Value, lower: dict[Node, None], sequence: Valu
     for index in states:
         node.graph.replace_uses(node.outputs[index], first.node.outputs[index])
     stacked = b.TensorListStack(first.node.outputs[-1], element, **kind)
-    rows = loop.pass_in(b.TensorListFromTensor(stacked, element))
+    inputs = loop.pass_in(b.TensorListFromTensor(stacked, element))
     read = Builder(body, value.node.name).TensorListGetItem
-    body.replace_uses(value, read(rows, body.params[counter].output, -1, **kind))
+    body.replace_uses(value, read(inputs, body.params[counter].output, -1, **kind))

@@ -4,15 +4,16 @@ import numpy as np
 
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import callers
+from graphwright.analysis.devices import is_on_cpu
+from graphwright.analysis.opsets import ADD
+from graphwright.controlflow.counting import Loop
 from graphwright.ir import Effect, Node, dtypes
 from graphwright.ir.traversal import topological
 from graphwright.ops import Builder
-from graphwright.recurrent.affine import cut_of
-from graphwright.recurrent.cells import gru_at, lstm_at, side_by_side
-from graphwright.recurrent.loop import ADDS, Loop, width
-from graphwright.rewrite.bodies import Copier
+from graphwright.recurrent.cells import gru_at, lstm_at
+from graphwright.recurrent.matrices import columns_of, side_by_side, width
 from graphwright.rewrite.component import is_movable
-from graphwright.rules.fusion import is_on_cpu
+from graphwright.rewrite.copying import Copier
 
 MAX_STEPS_AT_ONCE = 8
 MAX_UNROLLED_NODES = 200
@@ -21,7 +22,7 @@ MIN_ITERATIONS = 4
 
 def fuse_cells(loop: Loop) -> bool:
     """Hand each cell to a kernel that takes one step."""
-    fused = [_fuse_gru(loop, node) for node in loop.body.find(ADDS) if is_movable(node)]
+    fused = [_fuse_gru(loop, node) for node in loop.body.find(ADD) if is_movable(node)]
     fused += [_fuse_lstm(loop, node) for node in loop.body.find(["Mul"]) if is_movable(node)]
     return any(fused)
 
@@ -62,13 +63,13 @@ def join_gates(loop: Loop) -> bool:
 
 def _join_gates(loop: Loop, first: Node) -> bool:
     sums = [part.users[0] for part in first.outputs if len(part.uses) == 1]
-    if len(sums) < len(first.outputs) or any(n.op not in ADDS or not is_movable(n) for n in sums):
+    if len(sums) < len(first.outputs) or any(n.op not in ADD or not is_movable(n) for n in sums):
         return False
     others = [x for n, part in zip(sums, first.outputs) for x in n.inputs if x is not part]
     second = others[0].node if others else first
-    if second.op != "Split" or others != second.outputs or not all(map(cut_of, others)):
+    if second.op != "Split" or others != second.outputs or not all(map(columns_of, others)):
         return False
-    if not cut_of(first.output) or width(first.output) != width(second.output):
+    if not columns_of(first.output) or width(first.output) != width(second.output):
         return False
     b = Builder(loop.body, first.name, first.device)
     parts = b.Split(1, b.AddV2(first.inputs[1], second.inputs[1]), num_split=len(sums))

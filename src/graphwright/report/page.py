@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphwright.item.item import Item
 from graphwright.log import Log
-from graphwright.pipeline import PASSES
+from graphwright.pipeline.table import PASSES
 from graphwright.report.drawing import draw
 from graphwright.report.markup import Markup, tag
 from graphwright.report.outline import outline

@@ -8,10 +8,10 @@ import heapq
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphwright.analysis.calls import Scope
 from graphwright.analysis.differentiation import TIE_BREAKERS, is_safe_to_add
 from graphwright.analysis.effects import is_understood, overwritten_in_place
 from graphwright.analysis.inference import SMALL_BYTES, analyse
+from graphwright.analysis.scopes import Scope
 from graphwright.ir import Effect, Node, Tensor, Value
 from graphwright.ir.function import PARAM, RESULT
 from graphwright.ir.traversal import topological

@@ -1,6 +1,7 @@
 """Constant folding that never makes the model larger."""
 
 import math
+from collections.abc import Container, Iterable
 
 import numpy as np
 
@@ -40,21 +41,17 @@ def fold(node: Node, exact: bool) -> list[Tensor] | None:
     if arithmetic and any(_has_denormals(t.array, exact) for t in tensors + results):
         return None  # TensorFlow flushes them to zero in some kernels and not in others
     stored = sum(t.stored_bytes for t, value in zip(results, node.outputs) if value.uses)
-    return results if stored <= freed_bytes(node) + MAX_GROWTH_BYTES else None
+    return results if stored <= freed_bytes(node.inputs, {node}) + MAX_GROWTH_BYTES else None
 
 
-def freed_bytes(node: Node) -> int:
-    """The size of the constants that would go with a node."""
-    inputs = dict.fromkeys(node.inputs)
+def freed_bytes(values: Iterable[Value], users: Container[Node]) -> int:
+    """The size of those constants among the values that would go with these users."""
     return sum(
-        value.const.stored_bytes for value in inputs if value.const and dies_with(value, node)
+        value.const.stored_bytes
+        for value in dict.fromkeys(values)
+        if value.const and value.node not in value.node.graph.pinned
+        if all(user in users or user.op == RESULT for user, _ in value.uses)
     )
-
-
-def dies_with(value: Value, user: Node) -> bool:
-    if value.node in value.node.graph.pinned:
-        return False
-    return all(other is user or other.op == RESULT for other, _ in value.uses)
 
 
 def _is_affordable(node: Node, tensors: list[Tensor], elementwise: bool) -> bool:

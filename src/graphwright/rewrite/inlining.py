@@ -9,9 +9,9 @@ from graphwright.ir import Effect, Function, Graph, Node, Tensor, Value
 from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.ir.traversal import reachable
 from graphwright.ops import Builder
-from graphwright.rewrite.bodies import Copier
+from graphwright.rewrite.copying import Copier
 
-MAX_GROWTH_BYTES = 64_000
+MAX_COPIED_BYTES = 64_000
 """How much larger the copies of a function that stays may make a model."""
 
 _NODE_BYTES = 100

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from graphwright.analysis.opsets import Ops, op_set
 from graphwright.ir import Effect, Node, Value
 from graphwright.ir.tensor import single_value
 from graphwright.ops import lookup, signature_of
@@ -64,9 +65,9 @@ class _Ops:
 op = _Ops()
 
 
-def any_of(names: str) -> OpPattern:
-    """Any of several ops, given as one string of names."""
-    return OpPattern(tuple(names.split()))
+def any_of(names: Ops, *more: Ops) -> OpPattern:
+    """Any of several ops, given as strings of names or as sets."""
+    return OpPattern(tuple(sorted(op_set(names, *more))))
 
 
 def captures(names: str) -> list[Capture]:

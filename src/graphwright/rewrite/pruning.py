@@ -1,6 +1,6 @@
 """Remove what nothing needs, cycles included."""
 
-from graphwright.analysis.calls import reference_counts
+from graphwright.analysis.call_graph import reference_counts
 from graphwright.analysis.effects import own_effect
 from graphwright.ir import Effect, Function, Graph, Module
 from graphwright.ir.traversal import reachable

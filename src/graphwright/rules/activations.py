@@ -4,22 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphwright.analysis.opsets import ADD, SELECT, op_set
+from graphwright.idioms.values import fits_into, made_by, scalar_of, solely_made_by
 from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.tensor import compact, single_value
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
-from graphwright.rules.layers import scalar_of
-from graphwright.rules.values import (
-    fits_into,
-    made_by,
-    solely_made_by,
-)
 
 x, y, low, high, slope, inner, mask = captures("x y low high slope inner mask")
-_add = any_of("Add AddV2")
-_select = any_of("Select SelectV2")
+_add = any_of(ADD)
+_select = any_of(SELECT)
 _zero, _one, _six = (const(filled_with=number) for number in (0, 1, 6))
 
-_PRODUCTS = ("Mul", "Neg", "RealDiv", "Square", "Pow")
+_PRODUCTS = op_set("Mul Neg RealDiv Square Pow")
 _MOST_FACTORS = 16
 _MODERATE = 2.0**10
 """Regrouping factors of up to this size, or its inverse, overflows only at the very edge."""
@@ -68,7 +64,7 @@ def bounds_as_clip(b: RuleBuilder, x: Value, low: Value | None, high: Value) -> 
 def _leaky_relu(b: RuleBuilder, x: Value, slopes: Array) -> Value | None:
     """The op has one slope, in float32. Other runtimes take it for max(x, slope * x)."""
     slope = single_value(slopes)
-    if slope is None or x.dtype not in (dtypes.float32, dtypes.float64):
+    if slope is None or x.dtype not in dtypes.WIDE_FLOATS:
         return None
     if not 0 < slope <= 1 or slope.astype(np.float32).item() != slope.item():
         return None  # at 0, the spelled-out forms differ on infinity
@@ -164,17 +160,17 @@ def _multiple_of(value: Value, factors: list[Value]) -> float | None:
 
 
 def _one_plus(value: Value, function: str) -> Node | None:
-    total = solely_made_by(value, "Add AddV2")
+    total = solely_made_by(value, ADD)
     for one, other in (total.inputs, total.inputs[::-1]) if total else ():
         if scalar_of(one) == 1:
-            return solely_made_by(other, [function])
+            return solely_made_by(other, function)
     return None
 
 
 def _gated(node: Node) -> list[tuple[float, Value, Value]]:
     """Each way to read a node as number * x * gate."""
     coefficient, factors = _monomial(node)
-    if len(factors) != 2 or node.output.dtype not in (dtypes.float32, dtypes.float64):
+    if len(factors) != 2 or node.output.dtype not in dtypes.WIDE_FLOATS:
         return []
     if not 1 / _MODERATE < abs(coefficient) < _MODERATE:
         return []
@@ -204,7 +200,7 @@ def shorten_tanh_gelu(b: RuleBuilder, node: Node) -> Value | None:
         if coefficient != 0.5 or scaling is None:
             continue
         rate, factors = _monomial(scaling)
-        total = solely_made_by(factors[0], "Add AddV2") if len(factors) == 1 else None
+        total = solely_made_by(factors[0], ADD) if len(factors) == 1 else None
         for linear, cubic in (total.inputs, total.inputs[::-1]) if total else ():
             bend = _multiple_of(cubic, [x] * 3)
             if linear is x and bend and bend > 0 and 1 / _MODERATE < rate < _MODERATE:

@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from graphwright.analysis.opsets import ADD, op_set
+from graphwright.idioms.values import either_way, filling, fits_into, is_affordable
 from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.shapes import is_static
 from graphwright.ir.tensor import compact
 from graphwright.ops.index_vectors import count
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
-from graphwright.rules.values import ADD, either_way, filling, fits_into, is_affordable
 
 x, y, z, c, inner = captures("x y z c inner")
 
-_DIVIDE = "Div RealDiv"
-_WIDE_FLOATS = (dtypes.float32, dtypes.float64)
+_DIVIDE = op_set("Div RealDiv")
 _MODERATE_FACTOR = 2.0**24
 """Merging factors up to this size moves the point of overflow only among absurd values."""
 _MODERATE_TERM = 2.0**8
@@ -23,8 +23,8 @@ _NEUTRAL = {"Add": 0, "AddV2": 0, "Mul": 1, "LogicalAnd": 1, "LogicalOr": 0}
 
 
 @rule(
-    *either_way(" ".join(_NEUTRAL), x, y),
-    any_of(" ".join(_RIGHT_NEUTRAL))(x, y),
+    *either_way(op_set(*_NEUTRAL), x, y),
+    any_of(*_RIGHT_NEUTRAL)(x, y),
     math="safe",
 )
 def drop_neutral(b: RuleBuilder, node: Node, x: Value, y: Value) -> Value | None:
@@ -93,7 +93,7 @@ def negate_constant(b: RuleBuilder, inner: Node, x: Value, c: Array) -> Value | 
 @rule(any_of(_DIVIDE)(x, const(c)), math="safe")
 def multiply_by_reciprocal(b: RuleBuilder, node: Node, x: Value, c: Array) -> Value | None:
     """x / c becomes x * (1 / c): for powers of two, and with fast math for any constant."""
-    if x.dtype not in _WIDE_FLOATS or not _is_moderate(stored := compact(c)):
+    if x.dtype not in dtypes.WIDE_FLOATS or not _is_moderate(stored := compact(c)):
         return None
     # Otherwise 49 / 49 would fall just short of 1, and a Floor or a Cast would show it.
     if not b.options.allows("fast") and (np.abs(np.frexp(stored)[0]) != 0.5).any():
@@ -134,7 +134,7 @@ def _can_meet(node: Node, first: Array, second: Array) -> bool:
 
 
 @rule(
-    any_of(f"Mul {_DIVIDE}")(inner @ sole(any_of(f"Mul {_DIVIDE}")), const()),
+    any_of("Mul", _DIVIDE)(inner @ sole(any_of("Mul", _DIVIDE)), const()),
     math="safe",
 )
 def merge_factors(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
@@ -146,7 +146,7 @@ def merge_factors(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
     if x.dtype.is_integer:
         allowed = node.op == inner.op == "Mul"
     else:
-        allowed = x.dtype in _WIDE_FLOATS and _is_moderate(first) and _is_moderate(second)
+        allowed = x.dtype in dtypes.WIDE_FLOATS and _is_moderate(first) and _is_moderate(second)
     if not allowed or not _can_meet(node, first, second):
         return None
     name = "Mul" if node.op == "Mul" else "RealDiv"
@@ -170,14 +170,16 @@ def _divides_exactly(above: Array, below: Array) -> bool:
     return bool(((quotient * divisor == above) & (divisor == below)).all())
 
 
-@rule(*either_way(f"{ADD} Sub", inner @ sole(any_of(f"{ADD} Sub")), const()), math="safe")
+@rule(*either_way(op_set(ADD, "Sub"), inner @ sole(any_of(ADD, "Sub")), const()), math="safe")
 def merge_terms(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
     """(x + c) + d becomes x + (c + d), unless one constant would drown the other."""
     near, far = _constant_operand(inner), _constant_operand(node)
     if near is None or far is None:
         return None
     (x, c, first), (_, d, second) = near, far
-    if not (x.dtype.kind == "i" or x.dtype in _WIDE_FLOATS) or not _can_meet(node, first, second):
+    if not (x.dtype.kind == "i" or x.dtype in dtypes.WIDE_FLOATS) or not _can_meet(
+        node, first, second
+    ):
         return None
     if x.dtype.is_float and not _are_comparable(first, second):
         return None

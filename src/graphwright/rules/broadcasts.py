@@ -1,30 +1,21 @@
 """Tensors that only repeat a smaller one, where their users could broadcast that one."""
 
+from graphwright.analysis.opsets import BINARY, FAIL_ON_INTEGERS, UNARY, op_set
+from graphwright.idioms.values import axes_of, filling, is_elementwise, is_sole, made_by, same_shape
 from graphwright.ir import Node, Shape, Value, dtypes
 from graphwright.ops.index_vectors import flat_items
 from graphwright.ops.shape_math import broadcast
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
-from graphwright.rules.values import (
-    BINARY,
-    UNARY,
-    axes_of,
-    filling,
-    is_elementwise,
-    is_sole,
-    made_by,
-    same_shape,
-)
 
 x, y, sizes, axes, inner = captures("x y sizes axes inner")
 
-_FILLED = "Fill ZerosLike OnesLike"
+_FILLED = op_set("Fill ZerosLike OnesLike")
 _HIGHEST_BROADCAST_RANK = 5
-_MAY_FAIL_ON_INTEGERS = ("Div", "RealDiv", "FloorDiv", "FloorMod", "Pow")
 
 
 def _is_repetition(value: Value) -> bool:
     """Whether a value is a smaller one, broadcast."""
-    node = made_by(value, f"{_FILLED} BroadcastTo Tile")
+    node = made_by(value, _FILLED, "BroadcastTo Tile")
     if node is None or value.dtype.kind in ("S", ""):
         return False
     if node.op == "Fill":
@@ -43,7 +34,7 @@ def _repeated(b: RuleBuilder, value: Value) -> Value:
 
 
 def _repeated_shape(value: Value) -> Shape:
-    return () if value.node.op in _FILLED.split() else value.node.inputs[0].shape
+    return () if value.node.op in _FILLED else value.node.inputs[0].shape
 
 
 def _shaped_like(value: Value) -> Value | None:
@@ -63,7 +54,7 @@ def _is_worth_dropping(value: Value) -> bool:
     return fits_kernels and len(value.uses) <= 2 and all(map(is_elementwise, value.users))
 
 
-@rule(any_of(f"{BINARY} SelectV2"))
+@rule(any_of(BINARY, "SelectV2"))
 def broadcast_implicitly(b: RuleBuilder, node: Node) -> Value | None:
     """An op that broadcasts its operands reads the small value behind a Fill or a Tile."""
     for slot, value in enumerate(node.inputs):
@@ -93,13 +84,13 @@ def select_with_broadcasting(b: RuleBuilder, node: Node) -> Value | None:
     return None if small == node.inputs else b.SelectV2(*small)
 
 
-@rule(any_of(f"{UNARY} {BINARY} Cast"), math="safe")
+@rule(any_of(UNARY, BINARY, "Cast"), math="safe")
 def compute_before_broadcast(b: RuleBuilder, node: Node) -> Value | None:
     """An elementwise op on a filled or tiled tensor runs on the small value behind it."""
     large = [value for value in node.inputs if value.shape != ()]
     if len(large) != 1 or not _is_repetition(value := large[0]) or not is_elementwise(node):
         return None
-    if node.op in _MAY_FAIL_ON_INTEGERS and value.dtype.is_integer:
+    if node.op in FAIL_ON_INTEGERS and value.dtype.is_integer:
         return None  # an empty tensor has no element to fail on
     spread, scalars = value.node, [other for other in node.inputs if other is not value]
     folds = filling(value) is not None and all(other.const for other in scalars)

@@ -4,7 +4,6 @@ import numpy as np
 
 from graphwright.ir import DType, Node, Value, dtypes
 from graphwright.rewrite import RuleBuilder, captures, op, rule
-from graphwright.rules.values import is_converted
 
 x, inner = captures("x inner")
 
@@ -39,7 +38,7 @@ def merge_casts(b: RuleBuilder, node: Node, inner: Node, x: Value) -> Value | No
         return x
     if between.is_float and target.is_integer and not holds_all(target, source):
         return None  # out of range, integers wrap around and floats do not
-    if is_converted(b) and not (source in _COMMON and target in _COMMON):
+    if b.options.is_converted and not (source in _COMMON and target in _COMMON):
         return None
     return b.Cast(x, DstT=target)
 

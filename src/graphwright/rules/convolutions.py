@@ -5,44 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from graphwright.analysis.opsets import CONVOLUTIONS
+from graphwright.idioms.layers import Layer, is_channels_first, same_padding, spatial_axes
+from graphwright.idioms.values import made_by, solely_made_by
+from graphwright.idioms.views import behind_views, replay, view_as
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import is_static, static_sizes
 from graphwright.ir.tensor import compact
 from graphwright.ops.shape_math import constant_int, constant_ints
 from graphwright.ops.strided import strided_steps
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule
-from graphwright.rules.layers import CONVOLUTIONS, Layer, behind_views, is_channels_first, replay
-from graphwright.rules.values import (
-    is_converted,
-    made_by,
-    solely_made_by,
-)
-from graphwright.rules.views import view_as
 
 x, block, crops = captures("x block crops")
 
 _DEEPEST_PADDING_FORMULA = 8
 _UNKNOWN_SPACING = 128
 """Bits between the stand-ins for two unknown numbers: more than any sum of int64s takes."""
-
-
-def _spatial_axes(conv: Node) -> range:
-    rank = len(conv["strides"])
-    return range(2, rank) if is_channels_first(conv) else range(1, rank - 1)
-
-
-def same_padding(layer: Layer, x: Value, dilations: Sequence[int]) -> Array | None:
-    """What SAME would put around x, if that does not depend on a size that is unknown."""
-    strides = layer.node["strides"]
-    margins = np.zeros((len(strides), 2), int)
-    for axis, window in zip(_spatial_axes(layer.node), layer.sizes):
-        size, stride = x.shape[axis] if x.shape else None, strides[axis]
-        if stride > 1 and not isinstance(size, int):
-            return None
-        last_step = (size - 1) % stride + 1 if isinstance(size, int) else 1
-        total = max((window - 1) * dilations[axis] + 1 - last_step, 0)
-        margins[axis] = total // 2, total - total // 2
-    return margins
 
 
 def _padding_attrs(
@@ -56,7 +34,7 @@ def _padding_attrs(
         return None
     if np.array_equal(margins, same_padding(layer, x, dilations)):  # type: ignore[arg-type]
         return {"padding": "SAME"}
-    if layer.node.op == "Conv3D" or is_converted(b):
+    if layer.node.op == "Conv3D" or b.options.is_converted:
         return None
     return {"padding": "EXPLICIT", "explicit_paddings": margins.ravel().tolist()}
 
@@ -79,7 +57,7 @@ def _margins_in_view(margins: Array, padded: Value, viewed: Value) -> Array | No
     return moved if moved.sum() == margins.sum() else None
 
 
-@rule(any_of(" ".join(CONVOLUTIONS)), math="safe", changes_gradient=True)
+@rule(any_of(CONVOLUTIONS), math="safe", changes_gradient=True)
 def pad_into_convolution(b: RuleBuilder, node: Node) -> Value | None:
     """Zeros around the input of a convolution become its own padding, SAME if that is the same."""
     source, views = behind_views(node.inputs[0])
@@ -94,7 +72,7 @@ def pad_into_convolution(b: RuleBuilder, node: Node) -> Value | None:
     margins = _margins_in_view(widths.const.array, source, layer.x)
     if margins is None or len(margins) != len(node["strides"]) or (margins < 0).any():
         return None
-    if margins.sum() != margins[_spatial_axes(node)].sum():
+    if margins.sum() != margins[spatial_axes(node)].sum():
         return None
     if all(view.op == "ExpandDims" for view in views):
         x = replay(b, views, x)

@@ -3,18 +3,17 @@
 import math
 import string
 
+from graphwright.analysis.opsets import BATCH_MATMULS
+from graphwright.idioms.layers import Layer, own_weights
+from graphwright.idioms.values import solely_made_by
+from graphwright.idioms.views import view_as
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import product
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
-from graphwright.rules.layers import BATCH_MATMULS, Layer, own_weights
-from graphwright.rules.values import (
-    solely_made_by,
-)
-from graphwright.rules.views import view_as
 
 x, y = captures("x y")
-_batch_matmul = any_of(" ".join(BATCH_MATMULS))
+_batch_matmul = any_of(BATCH_MATMULS)
 
 _ROWS_THAT_FILL_A_PRODUCT = 32
 """BatchMatMul packs the weights again for each matrix, which is slow for fewer rows than this."""

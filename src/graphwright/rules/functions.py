@@ -1,27 +1,26 @@
 """Functions of one value: powers, roots, logarithms, and those that undo or repeat themselves."""
 
-from graphwright.ir import Node, Value
-from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
-from graphwright.rewrite.pattern import OpPattern
-from graphwright.rules.values import (
-    ADD,
+from graphwright.analysis.opsets import ADD, op_set
+from graphwright.idioms.values import (
     NATIVE,
     absorbs_activation,
     axes_of,
     either_way,
     filling,
     fits_into,
-    is_converted,
     same_shape,
 )
+from graphwright.ir import Node, Value
+from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
+from graphwright.rewrite.pattern import OpPattern
 
 x, y, axes, inner = captures("x y axes inner")
 
 _ONE = const(filled_with=1)
-_INCREASING = "Asinh Atan Ceil Erf Exp Expm1 Floor Rint Sigmoid Sinh Softplus Tanh"
-_DECREASING = "Erfc Neg"
+_INCREASING = op_set("Asinh Atan Ceil Erf Exp Expm1 Floor Rint Sigmoid Sinh Softplus Tanh")
+_DECREASING = op_set("Erfc Neg")
 # These make NaN of some numbers, or numbers of NaN.
-_PARTLY_INCREASING = "Acosh Asin Atanh Elu Log Log1p Relu Relu6 Selu Sign Softsign Sqrt"
+_PARTLY_INCREASING = op_set("Acosh Asin Atanh Elu Log Log1p Relu Relu6 Selu Sign Softsign Sqrt")
 
 
 def _twice(names: str) -> list[OpPattern]:
@@ -68,7 +67,7 @@ def square_difference(b: RuleBuilder, x: Value, y: Value) -> Value | None:
 def simplify_power(b: RuleBuilder, x: Value, y: Value) -> Value | None:
     """Powers of 0, 2 and -1 get ops of their own, and with fast math so do roots."""
     cheaper: dict[complex | None, str] = {0: "OnesLike", 2: "Square"}
-    if not is_converted(b):
+    if not b.options.is_converted:
         cheaper[-1] = "Reciprocal"
     if b.options.allows("fast"):  # the root of -inf is NaN, but its power is not
         cheaper |= {0.5: "Sqrt", -0.5: "Rsqrt"}
@@ -122,9 +121,7 @@ def use_log_softmax(b: RuleBuilder, x: Value) -> Value:
 
 
 @rule(
-    any_of("Max Min")(
-        inner @ sole(any_of(f"{_INCREASING} {_DECREASING} {_PARTLY_INCREASING}")(x)), axes
-    ),
+    any_of("Max Min")(inner @ sole(any_of(_INCREASING, _DECREASING, _PARTLY_INCREASING)(x)), axes),
     math="safe",
 )
 def reduce_before_monotonic(
@@ -136,14 +133,14 @@ def reduce_before_monotonic(
         return None
     if not all(isinstance(x.shape[axis], int) and x.shape[axis] for axis in reduced):
         return None  # the Max of nothing is -inf, whatever the function
-    if inner.op in _PARTLY_INCREASING.split() and not b.options.allows("fast"):
+    if inner.op in _PARTLY_INCREASING and not b.options.allows("fast"):
         return None
-    is_max = (node.op == "Max") != (inner.op in _DECREASING.split())
+    is_max = (node.op == "Max") != (inner.op in _DECREASING)
     extreme = b.op("Max" if is_max else "Min", x, axes, keep_dims=node["keep_dims"])
     return b.like(inner, extreme)
 
 
-@rule(op.MaxPool(inner @ sole(any_of(f"{_INCREASING} Relu Relu6 Elu")(x))), math="fast")
+@rule(op.MaxPool(inner @ sole(any_of(_INCREASING, "Relu Relu6 Elu")(x))), math="fast")
 def pool_before_monotonic(b: RuleBuilder, node: Node, inner: Node, x: Value) -> Value | None:
     """MaxPool comes before an increasing function that no layer would absorb."""
     if absorbs_activation(x) or node["padding"] == "EXPLICIT":

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from graphwright.analysis.devices import is_on_cpu
+from graphwright.analysis.opsets import ACTIVATIONS, op_set
+from graphwright.idioms.layers import Layer, is_channels_first
 from graphwright.ir import Node, Value, dtypes
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
-from graphwright.rules.layers import ACTIVATIONS, Layer, is_channels_first
 
 bias, inner = captures("bias inner")
 
@@ -13,16 +15,11 @@ _FUSED_ACTIVATIONS = {
     "_FusedMatMul": ACTIVATIONS,
 }
 _COMPOSITION = "_UnaryOpsComposition"
-_UNARY = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Exp Expm1 Floor Inv Log Log1p Neg"
-    " Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sin Sinh Sqrt Square Tan Tanh"
-    f" {_COMPOSITION}"
+_UNARY = op_set(
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Exp Expm1 Floor Inv Log Log1p Neg",
+    "Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sin Sinh Sqrt Square Tan Tanh",
+    _COMPOSITION,
 )
-
-
-def is_on_cpu(*nodes: Node) -> bool:
-    devices = {node.device for node in nodes} - {""}
-    return len(devices) <= 1 and all("CPU" in device.upper() for device in devices)
 
 
 @rule(
@@ -49,7 +46,7 @@ def fuse_bias(b: RuleBuilder, node: Node, inner: Node, bias: Value) -> Value | N
 
 
 @rule(
-    any_of(" ".join(ACTIVATIONS))(inner @ sole(any_of(" ".join(_FUSED_ACTIVATIONS)))),
+    any_of(ACTIVATIONS)(inner @ sole(any_of(*_FUSED_ACTIVATIONS))),
     math="safe",
     targets=["cpu"],
     late=True,
@@ -71,7 +68,7 @@ def fuse_activation(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
 @rule(any_of(_UNARY)(inner @ sole(any_of(_UNARY))), math="safe", targets=["cpu"], late=True)
 def compose_unary(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
     """A chain of functions of one float is one kernel, which makes one pass over memory."""
-    if node.output.dtype not in (dtypes.float32, dtypes.float64) or not is_on_cpu(node, inner):
+    if node.output.dtype not in dtypes.WIDE_FLOATS or not is_on_cpu(node, inner):
         return None
     names = [name for step in (inner, node) for name in step.get("op_names", [step.op])]
     return b.op(_COMPOSITION, inner.inputs[0], op_names=names)

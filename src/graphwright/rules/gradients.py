@@ -1,11 +1,12 @@
 """Gradients: the bookkeeping that undoes broadcasting and reductions, and spelled-out slopes."""
 
+from graphwright.analysis.opsets import REDUCTIONS
+from graphwright.idioms.values import NATIVE, fits_into, made_by, same_shape
+from graphwright.idioms.views import same_count
 from graphwright.ir import Dim, Node, Size, Value
 from graphwright.ops.index_vectors import count, flat_items
 from graphwright.ops.shape_math import Sizes
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
-from graphwright.rules.values import NATIVE, REDUCTIONS, fits_into, made_by, same_shape
-from graphwright.rules.views import same_count
 
 x, y, axes, target, whole, total, rest = captures("x y axes target whole total rest")
 

@@ -4,14 +4,9 @@ from itertools import groupby
 
 import numpy as np
 
-from graphwright.ir import Array, Node, Value
-from graphwright.ops.index_vectors import flat_items, vector_items
-from graphwright.ops.strided import resolve_steps
-from graphwright.rewrite import RuleBuilder, any_of, op, rule
-from graphwright.rules.cuts import Span, covers, cut_of, joined, span_of_steps, take
-from graphwright.rules.values import (
-    ADD,
-    UNARY,
+from graphwright.analysis.opsets import ADD, UNARY
+from graphwright.idioms.cuts import Span, covers, cut_of, joined, span_of_steps, take
+from graphwright.idioms.values import (
     absorbs_activation,
     axes_of,
     is_affordable,
@@ -20,7 +15,11 @@ from graphwright.rules.values import (
     made_by,
     same_shape,
 )
-from graphwright.rules.views import viewed
+from graphwright.idioms.views import viewed
+from graphwright.ir import Array, Node, Value
+from graphwright.ops.index_vectors import flat_items, vector_items
+from graphwright.ops.strided import resolve_steps
+from graphwright.rewrite import RuleBuilder, any_of, op, rule
 
 _MOST_PARTS = 256
 """Flattening a chain of concats link by link takes time quadratic in this."""
@@ -149,7 +148,7 @@ def _placed(term: Value) -> tuple[Span, Value] | None:
     return Span(axis, start, start + length), data
 
 
-@rule(any_of(f"AddN {ADD}"), math="safe")
+@rule(any_of("AddN", ADD), math="safe")
 def join_padded_terms(b: RuleBuilder, node: Node) -> Value | None:
     """A sum of pieces, each padded with zeros where the others lie, becomes a concat."""
     placed = {term: found for term in node.inputs if (found := _placed(term))}

@@ -2,18 +2,21 @@
 
 from typing import Any
 
+from graphwright.analysis.opsets import BATCH_NORMS, CONVOLUTIONS, op_set
+from graphwright.idioms.layers import is_channels_first
 from graphwright.ir import Node, Value
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, rule
-from graphwright.rules.layers import BATCH_NORMS, CONVOLUTIONS, is_channels_first
 
-_RUN_EITHER_WAY = ("BiasAdd", *BATCH_NORMS)
-_OTHERS = "Conv2DBackpropInput MaxPool AvgPool MaxPool3D AvgPool3D DepthToSpace SpaceToDepth"
+_RUN_EITHER_WAY = op_set("BiasAdd", BATCH_NORMS)
+_OTHERS = op_set(
+    "Conv2DBackpropInput MaxPool AvgPool MaxPool3D AvgPool3D DepthToSpace SpaceToDepth"
+)
 _PER_AXIS = ("strides", "dilations", "ksize")
 
 
 @rule(
-    any_of(" ".join([*CONVOLUTIONS, *_RUN_EITHER_WAY, _OTHERS])),
+    any_of(CONVOLUTIONS, _RUN_EITHER_WAY, _OTHERS),
     math="safe",
     optional=True,
     default_for=["cpu", "tflite"],

@@ -2,24 +2,25 @@
 
 import operator
 
+from graphwright.analysis.opsets import SELECT
+from graphwright.idioms.bounds import bounds_of
+from graphwright.idioms.values import filling, fits_into
 from graphwright.ir import Node, Value
 from graphwright.ops.index_vectors import flat_items
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
-from graphwright.rules.bounds import bounds_of
-from graphwright.rules.values import filling, fits_into
 
 x, y, condition, inner = captures("x y condition inner")
 
 _OPPOSITES = {"Equal": "NotEqual", "Less": "GreaterEqual", "Greater": "LessEqual"}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
-_COMPARISON = any_of(" ".join(_OPPOSITES))
+_COMPARISON = any_of(*_OPPOSITES)
 _ORDERS = {
     "Less": operator.lt,
     "LessEqual": operator.le,
     "Greater": operator.gt,
     "GreaterEqual": operator.ge,
 }
-_SELECT = any_of("Select SelectV2")
+_select = any_of(SELECT)
 
 
 @rule(op.LogicalNot(inner @ sole(_COMPARISON(x, y))))
@@ -59,7 +60,7 @@ def drop_same_operand(b: RuleBuilder, x: Value) -> Value:
     return x
 
 
-@rule(_SELECT(condition, x, y))
+@rule(_select(condition, x, y))
 def decide_select(b: RuleBuilder, node: Node, condition: Value, x: Value, y: Value) -> Value | None:
     """A Select whose condition is known, or whose branches are the same, is that branch."""
     known = True if x is y else filling(condition)
@@ -70,7 +71,7 @@ def decide_select(b: RuleBuilder, node: Node, condition: Value, x: Value, y: Val
     return chosen if keeps_shape else None
 
 
-@rule(_SELECT(op.LogicalNot(condition), x, y))
+@rule(_select(op.LogicalNot(condition), x, y))
 def swap_select(b: RuleBuilder, node: Node, condition: Value, x: Value, y: Value) -> Value:
     """A Select on a negated condition swaps its branches instead."""
     return b.like(node, condition, y, x)

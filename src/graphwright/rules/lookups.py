@@ -5,19 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphwright.idioms.values import is_elementwise, solely_made_by
+from graphwright.idioms.views import behind_views, view_as
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import is_static, product
 from graphwright.ops.shape_math import constant_int
 from graphwright.ops.strided import Kind, strided_steps
 from graphwright.rewrite import RuleBuilder, any_of, rule
-from graphwright.rewrite.folding import MAX_GROWTH_BYTES
+from graphwright.rewrite.folding import MAX_GROWTH_BYTES, freed_bytes
 from graphwright.rewrite.pattern import is_transparent
-from graphwright.rules.layers import behind_views
-from graphwright.rules.values import (
-    is_elementwise,
-    solely_made_by,
-)
-from graphwright.rules.views import view_as
 
 _DEEPEST_INDEX_FORMULA = 6
 _NEVER_BROADCAST = ("Select", "ClipByValue")
@@ -143,11 +139,7 @@ def _one_table(b: RuleBuilder, lookups: list[_Lookup], index: Value) -> tuple[Va
         return lookups[0].table, index
     gathers = {found.gather for found in lookups}
     arrays = [tensor.array for tensor in tables.values() if tensor is not None]
-    freed = sum(
-        tensor.stored_bytes
-        for table, tensor in tables.items()
-        if tensor and table.node not in table.node.graph.pinned and gathers.issuperset(table.users)
-    )
+    freed = freed_bytes(tables, gathers)
     lengths = [len(array) for array in arrays]
     if sum(array.nbytes for array in arrays) > freed + MAX_GROWTH_BYTES or 0 in lengths:
         return None

@@ -2,20 +2,18 @@
 
 import numpy as np
 
+from graphwright.analysis.opsets import ADD, op_set
+from graphwright.idioms.values import made_by, scalar_of
 from graphwright.ir import Node, Value
 from graphwright.ir.tensor import compact
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
-from graphwright.rules.layers import scalar_of
-from graphwright.rules.values import (
-    made_by,
-)
 
 x, axes, mean, centred, squares, residue, scale, offset = captures(
     "x axes mean centred squares residue scale offset"
 )
-_add = any_of("Add AddV2")
-_SQUARES = ("Square", "SquaredDifference")
+_add = any_of(ADD)
+_SQUARES = op_set("Square SquaredDifference")
 
 
 def _same_reduction(*means: Node) -> bool:
@@ -56,7 +54,7 @@ def _is_inverse_deviation(value: Value, x: Value, mean: Value) -> bool:
         if gamma.const is None or not np.isfinite(compact(gamma.const.array)).all():
             return False
     root = made_by(value, "Rsqrt")
-    total = made_by(root.inputs[0], "Add AddV2") if root else None
+    total = made_by(root.inputs[0], ADD) if root else None
     for variance, epsilon in (total.inputs, total.inputs[::-1]) if total else ():
         if (scalar_of(epsilon) or 0) > 0 and _is_mean_square(variance):
             squares = variance.node.inputs[0].node

@@ -1,27 +1,17 @@
 """Transposes that do nothing, follow one another, or stand next to a matrix product."""
 
-from graphwright.ir import Node, Value
-from graphwright.ops.shape_math import constant_ints
-from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
-from graphwright.rules.values import (
+from graphwright.analysis.opsets import PRODUCTS
+from graphwright.idioms.values import (
     NATIVE,
-    PRODUCTS,
-    axes_of,
-    is_converted,
     is_sole,
     made_by,
     transposing_flags,
 )
+from graphwright.idioms.views import order_of
+from graphwright.ir import Node, Value
+from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
 
 x, y, order, inner = captures("x y order inner")
-
-
-def order_of(transpose: Node) -> list[int] | None:
-    """The permutation of a Transpose, if it is constant and valid."""
-    order = transpose.inputs[1]
-    rank = len(constant_ints(order) or ())
-    is_valid = order.rank == 1 and transpose.inputs[0].rank in (None, rank)
-    return axes_of(order, rank) if is_valid else None
 
 
 @rule(any_of("Transpose ConjugateTranspose")(x, order))
@@ -71,7 +61,7 @@ def transpose_in_product(b: RuleBuilder, node: Node) -> Value | None:
     for slot, flag in enumerate(_flags(node) or ()):
         transpose = made_by(operands[slot], "Transpose")
         if transpose and _swaps_last_two(transpose):
-            if is_converted(b) and not is_sole(operands[slot]):
+            if b.options.is_converted and not is_sole(operands[slot]):
                 continue  # a converter would spell out a second Transpose
             operands[slot], changes[flag] = transpose.inputs[0], not node[flag]
     return b.like(node, *operands, **changes) if changes else None
@@ -81,7 +71,7 @@ def transpose_in_product(b: RuleBuilder, node: Node) -> Value | None:
 def transpose_product(b: RuleBuilder, node: Node, inner: Node, x: Value, y: Value) -> Value | None:
     """The transpose of a matrix product is the product of the transposes, the other way round."""
     flags = _flags(inner)
-    if flags is None or not _swaps_last_two(node) or is_converted(b):
+    if flags is None or not _swaps_last_two(node) or b.options.is_converted:
         return None
     left, right = flags
     return b.like(inner, y, x, **{left: not inner[right], right: not inner[left]})

@@ -1,17 +1,11 @@
 """Chains of ops that change only a shape, and the ops that stand between them."""
 
+from graphwright.analysis.opsets import PADS, PLAIN_VIEWS, REDUCTIONS
+from graphwright.idioms.values import axes_of, is_elementwise, is_sole, made_by
+from graphwright.idioms.views import VIEWS, constant_target, view_as, viewed, without_ones
 from graphwright.ir import Dim, Node, Value
 from graphwright.ops.index_vectors import flat_items, is_negative
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
-from graphwright.rules.values import REDUCTIONS, axes_of, is_elementwise, is_sole, made_by
-from graphwright.rules.views import (
-    PLAIN_VIEWS,
-    VIEWS,
-    constant_target,
-    view_as,
-    viewed,
-    without_ones,
-)
 
 x, target = captures("x target")
 
@@ -79,7 +73,7 @@ def merge_reshapes(b: RuleBuilder, node: Node) -> Value | None:
     return source and _reshape_like(b, node, source)
 
 
-@rule(any_of(f"Transpose StridedSlice {REDUCTIONS}"))
+@rule(any_of("Transpose StridedSlice", REDUCTIONS))
 def only_reshape(b: RuleBuilder, node: Node) -> Value | None:
     """A transpose, slice or reduction that touches only axes of size 1 becomes a reshape."""
     source = viewed(node.output)
@@ -109,7 +103,7 @@ def reshape_once_around(b: RuleBuilder, node: Node) -> Value | None:
 @rule(any_of(PLAIN_VIEWS))
 def pad_before_reshape(b: RuleBuilder, node: Node) -> Value | None:
     """Padding between two reshapes that only add or drop axes of size 1 comes before both."""
-    pad = made_by(node.inputs[0], "Pad PadV2 MirrorPad")
+    pad = made_by(node.inputs[0], PADS)
     if pad is None or not is_sole(pad.output) or pad.output.shape is None:
         return None
     padded, paddings, *filler = pad.inputs

@@ -3,18 +3,21 @@
 from collections import Counter
 from typing import Any
 
+from graphwright.analysis.opsets import op_set
+from graphwright.idioms.values import is_elementwise, is_free, made_by, recent_users, same_shape
 from graphwright.ir import Dim, DType, Effect, Node, Size, Value, dtypes
 from graphwright.ir.shapes import Symbol
 from graphwright.ops.index_vectors import count
 from graphwright.ops.shape_math import constant_ints
 from graphwright.rewrite import Declined, RuleBuilder, any_of, captures, op, rule
-from graphwright.rules.values import is_elementwise, is_free, made_by, recent_users, same_shape
 
 x, axes = captures("x axes")
 
 _READERS = ("Shape", "ShapeN", "Size")
-_ARITHMETIC = """Shape Size StridedSlice Slice GatherV2 Pack ConcatV2 Cast Prod Mul FloorDiv Reshape
-    ExpandDims Squeeze DynamicStitch BroadcastArgs Maximum Minimum Add AddV2 Sub"""
+_ARITHMETIC = op_set(
+    "Shape Size StridedSlice Slice GatherV2 Pack ConcatV2 Cast Prod Mul FloorDiv Reshape",
+    "ExpandDims Squeeze DynamicStitch BroadcastArgs Maximum Minimum Add AddV2 Sub",
+)
 _MOST_FREED = 16
 _FARTHEST = 16
 

@@ -1,11 +1,7 @@
 """Slices and splits: of everything, of one another, and of what was just joined."""
 
-from graphwright.ir import Node, Value, dtypes
-from graphwright.ops.index_vectors import flat_items
-from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
-from graphwright.rules.cuts import (
-    SLICES,
-    SPLITS,
+from graphwright.analysis.opsets import PADS, SLICES, SPLITS, UNARY
+from graphwright.idioms.cuts import (
     Span,
     covers,
     cut_of,
@@ -15,22 +11,23 @@ from graphwright.rules.cuts import (
     steps_of,
     take,
 )
-from graphwright.rules.values import (
-    UNARY,
+from graphwright.idioms.values import (
     axes_of,
     filling,
-    is_converted,
     is_free,
     is_same_op,
     is_sole,
     made_by,
     recent_users,
 )
+from graphwright.ir import Node, Value, dtypes
+from graphwright.ops.index_vectors import flat_items
+from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
 
 x, begin, size, axes = captures("x begin size axes")
 
 
-@rule(any_of(f"{SLICES} Split SplitV"))
+@rule(any_of(SLICES, "Split SplitV"))
 def drop_whole_slice(b: RuleBuilder, node: Node) -> Value | None:
     """A slice that takes everything goes, and so does a split into one part."""
     if node.op in ("Split", "SplitV"):
@@ -91,7 +88,7 @@ def _within_part(join: Node, span: Span) -> tuple[Value, Span | None] | None:
     return None
 
 
-@rule(any_of(f"{SLICES} {SPLITS}"))
+@rule(any_of(SLICES, SPLITS))
 def slice_before_join(b: RuleBuilder, node: Node) -> list[Value | None] | None:
     """What is cut from one operand of a concat or a Pack is taken from that operand."""
     join = made_by(source_of(node), "ConcatV2 Pack")
@@ -110,7 +107,7 @@ def slice_before_join(b: RuleBuilder, node: Node) -> list[Value | None] | None:
 
 def _existing_part(source: Value, span: Span) -> Value | None:
     for user in recent_users(source):
-        if user.op not in SPLITS.split() or not is_free(user, source):
+        if user.op not in SPLITS or not is_free(user, source):
             continue
         if all(operand is source or operand.const for operand in user.inputs):
             likely = user.outputs[span.start :][:1] if span.drops_axis else user.outputs
@@ -135,7 +132,7 @@ def split_once(b: RuleBuilder, node: Node) -> Value | None:
     source = node.inputs[0]
     if len(source.uses) < 2 or source.elements or source.shape is None:
         return None
-    if is_converted(b) and source.dtype not in (dtypes.float32, dtypes.int32):
+    if b.options.is_converted and source.dtype not in (dtypes.float32, dtypes.int32):
         return None
     cut = cut_of(node.output)
     if cut is None:
@@ -149,7 +146,7 @@ def split_once(b: RuleBuilder, node: Node) -> Value | None:
     siblings = {
         user: other.span
         for user in source.users
-        if user.op in SLICES.split() and user.output.uses and is_free(user, source)
+        if user.op in SLICES and user.output.uses and is_free(user, source)
         if (other := cut_of(user.output)) and other.source is source
         if (other.span.axis, other.span.drops_axis) == (span.axis, span.drops_axis)
     }
@@ -161,7 +158,7 @@ def split_once(b: RuleBuilder, node: Node) -> Value | None:
     return parts[spans.index(span)]
 
 
-@rule(any_of("Pad PadV2 MirrorPad"))
+@rule(any_of(PADS))
 def drop_empty_pad(b: RuleBuilder, node: Node) -> Value | None:
     """Padding by nothing goes."""
     return node.inputs[0] if filling(node.inputs[1]) == 0 else None

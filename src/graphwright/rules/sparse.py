@@ -1,11 +1,11 @@
 """Sparse features: the reshaping, filtering and deduplicating that feature columns spell out."""
 
+from graphwright.idioms.values import filling, made_by, same_shape
+from graphwright.idioms.views import viewed
 from graphwright.ir import Node, Size, Value, dtypes
 from graphwright.ops.index_vectors import count, flat_items
 from graphwright.ops.shape_math import constant_int
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
-from graphwright.rules.values import filling, made_by, same_shape
-from graphwright.rules.views import viewed
 
 x, indices, segments, shape, target, mask = captures("x indices segments shape target mask")
 

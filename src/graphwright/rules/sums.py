@@ -1,16 +1,10 @@
 """Sums of several terms."""
 
-from graphwright.ir import Node, Value, dtypes
-from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
-from graphwright.rewrite.folding import dies_with
-from graphwright.rewrite.pattern import is_transparent
-from graphwright.rules.values import (
-    ADD,
-    PRODUCTS,
+from graphwright.analysis.opsets import ADD, PRODUCTS
+from graphwright.idioms.values import (
     axes_of,
     ends_layer,
     filling,
-    is_converted,
     is_same_op,
     is_sole,
     made_by,
@@ -18,6 +12,10 @@ from graphwright.rules.values import (
     same_shape,
     transposing_flags,
 )
+from graphwright.ir import Node, Value, dtypes
+from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
+from graphwright.rewrite.folding import freed_bytes
+from graphwright.rewrite.pattern import is_transparent
 
 a, x, y = captures("a x y")
 
@@ -45,17 +43,20 @@ def _may_regroup(node: Node) -> bool:
     return not node.output.dtype.is_float or not any(term.const for term in node.inputs)
 
 
-@rule(any_of(f"{ADD} AddN"), math="safe")
+@rule(any_of(ADD, "AddN"), math="safe")
 def flatten_sum(b: RuleBuilder, node: Node) -> Value | None:
     """A tree of additions of one shape becomes one AddN."""
     dtype = node.output.dtype
     wide = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
-    if dtype not in (wide[:1] if is_converted(b) else wide) or len(node.inputs) >= _MOST_TERMS:
+    if (
+        dtype not in (wide[:1] if b.options.is_converted else wide)
+        or len(node.inputs) >= _MOST_TERMS
+    ):
         return None
     terms: list[Value] = []
     room = _MOST_TERMS - len(node.inputs)
     for term in node.inputs:
-        inner = made_by(term, f"{ADD} AddN")
+        inner = made_by(term, ADD, "AddN")
         if inner and is_sole(term) and len(inner.inputs) <= room + 1 and _may_regroup(inner):
             terms += inner.inputs
             room -= len(inner.inputs) - 1
@@ -64,13 +65,13 @@ def flatten_sum(b: RuleBuilder, node: Node) -> Value | None:
     return b.AddN(terms) if terms != node.inputs and _may_regroup(node) else None
 
 
-@rule(any_of(f"{ADD} Sub AddN")(sole(op.Mul(x, a)), sole(op.Mul(y, a))), math="fast")
+@rule(any_of(ADD, "Sub AddN")(sole(op.Mul(x, a)), sole(op.Mul(y, a))), math="fast")
 def hoist_factor(b: RuleBuilder, node: Node, a: Value, x: Value, y: Value) -> Value | None:
     """a * x + a * y becomes a * (x + y)."""
     return b.Mul(a, _combine(b, node, x, y)) if same_shape(x, y) else None
 
 
-@rule(any_of(f"{ADD} Sub AddN")(sole(op.RealDiv(x, a)), sole(op.RealDiv(y, a))), math="fast")
+@rule(any_of(ADD, "Sub AddN")(sole(op.RealDiv(x, a)), sole(op.RealDiv(y, a))), math="fast")
 def hoist_divisor(b: RuleBuilder, node: Node, a: Value, x: Value, y: Value) -> Value | None:
     """x / a + y / a becomes (x + y) / a."""
     return b.RealDiv(_combine(b, node, x, y), a) if a.dtype.is_float and same_shape(x, y) else None
@@ -90,9 +91,8 @@ def _is_worth_joining(product: Node) -> bool:
     if right.const:
         depth = right.const.shape[flip_right]
         is_stored = right.const.size <= right.const.stored_bytes and len(right.uses) == 1
-        return (
-            is_stored and dies_with(right, product) and depth <= right.const.shape[not flip_right]
-        )
+        is_own = is_stored and freed_bytes([right], [product]) > 0
+        return is_own and depth <= right.const.shape[not flip_right]
     is_wide = all(isinstance(size, int) and size >= _NARROWEST for size in (rows, columns))
     return flip_left and is_wide and not left.const  # a weight's gradient from one time step
 

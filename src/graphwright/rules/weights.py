@@ -8,32 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphwright.analysis.opsets import ACTIVATIONS, ADD, BATCH_NORMS, BIAS_ADDS, LAYERS
+from graphwright.idioms.layers import Layer, is_channels_first
+from graphwright.idioms.scalings import AFFINE, Affine, affine_of, per_channel
+from graphwright.idioms.values import made_by, scalar_of, solely_made_by
+from graphwright.idioms.views import behind_views, replay
 from graphwright.ir import Array, Node, Value
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule, sole
 from graphwright.rewrite.folding import MAX_EXPANDED_ELEMENTS
-from graphwright.rules.layers import (
-    ACTIVATIONS,
-    AFFINE,
-    BATCH_NORMS,
-    BIAS_ADDS,
-    LAYERS,
-    Affine,
-    Layer,
-    affine_of,
-    behind_views,
-    is_channels_first,
-    per_channel,
-    replay,
-    scalar_of,
-)
-from graphwright.rules.values import (
-    made_by,
-    solely_made_by,
-)
 
 x, y, bias, inner = captures("x y bias inner")
-_any_affine = any_of(" ".join(AFFINE))
-_any_layer = any_of(" ".join(LAYERS))
+_any_affine = any_of(AFFINE)
+_any_layer = any_of(LAYERS)
 
 _SCALE_RANGE = 2.0**40
 """Beyond this, scaled weights could leave the range of a float where the results did not."""
@@ -172,7 +158,7 @@ def fold_gate_scale(b: RuleBuilder, node: Node) -> Value | None:
     return None
 
 
-@rule(any_of("Add AddV2")(inner @ _any_layer, bias))
+@rule(any_of(ADD)(inner @ _any_layer, bias))
 def add_as_bias(b: RuleBuilder, inner: Node, bias: Value) -> Value | None:
     """Adding a vector to a layer's output is a BiasAdd, which TensorFlow can fuse with it."""
     layer = Layer.of(inner)
@@ -181,7 +167,7 @@ def add_as_bias(b: RuleBuilder, inner: Node, bias: Value) -> Value | None:
     return layer.add_bias(b, inner.output, bias)
 
 
-@rule(any_of(" ".join(ACTIVATIONS))(x), math="safe")
+@rule(any_of(ACTIVATIONS)(x), math="safe")
 def activate_before_reshape(b: RuleBuilder, node: Node, x: Value) -> Value | None:
     """An activation moves up beside its layer's bias, where TensorFlow can fuse it."""
     found = _output_behind(x)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphwright.log import Log
 from graphwright.options import Options
-from graphwright.pipeline import choose
+from graphwright.pipeline.choice import choose
 
 
 class Attempt(NamedTuple):

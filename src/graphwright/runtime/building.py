@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from graphwright.formats.locate import Source
-from graphwright.formats.model import kind_for, read_model, write_scratch_model
+from graphwright.formats.model import read_model
+from graphwright.formats.writing import kind_for, write_scratch_model
 from graphwright.item.edits import apply_edits
 from graphwright.item.selection import build_item
 from graphwright.log import Log
 from graphwright.options import Options
-from graphwright.pipeline import run_pipeline
+from graphwright.pipeline.driver import run_pipeline
 
 
 def build(source: Source, checkpoint: Path | None, options: Options, out: Path, log: Log) -> None:

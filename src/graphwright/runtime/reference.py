@@ -1,33 +1,25 @@
 """The original model's answers, against which any number of candidates can be held."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
-
-import numpy as np
 
 from graphwright.analysis import opsets
 from graphwright.analysis.census import ops_run_by
 from graphwright.analysis.inference import analyse_graph
-from graphwright.analysis.roles import declared_sizes
-from graphwright.errors import UsageError, did_you_mean
-from graphwright.formats.graphdef import find_value
-from graphwright.formats.metagraph import Endpoint, TensorSpec
-from graphwright.ir import Array, dtypes
-from graphwright.item.edits import new_names
-from graphwright.item.inputs import INPUT_OPS, pinned_array
+from graphwright.ir import Array
 from graphwright.item.item import Item
-from graphwright.item.selection import find_input, nodes_run_by
+from graphwright.item.selection import nodes_run_by
 from graphwright.ops import signature_of
 from graphwright.options import Options
-from graphwright.runtime.feeds import SIZES, FeedMaker, Feeds, Input, Sizes, convert_feed
+from graphwright.runtime.feeds import SIZES, FeedMaker, Feeds, Input, Sizes
+from graphwright.runtime.ports import Ports, Trial
 from graphwright.runtime.session import CannotRun, Runnable, Session
 from graphwright.runtime.verdict import (
     Check,
     OutputCheck,
     difference,
     form_difference,
-    is_inexact,
+    weakness,
 )
 
 _REPEATS = 2
@@ -46,14 +38,6 @@ class Key(NamedTuple):
 
 
 Answers: TypeAlias = dict[Key, list[Array]]
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One run, in the original's names."""
-
-    signature: str
-    feeds: Feeds
 
 
 class Runner(Protocol):
@@ -81,10 +65,8 @@ class Reference:
         self.original, self._item, self._options = original, item, options
         main = item.module.main
         analyse_graph(main)
-        self._renamed = new_names(item, options)
-        pinned = {find_input(item.model, name): v for name, v in options.values.items()}
-        self._pinned = {value.name: pinned_array(value, v) for value, v in pinned.items()}
-        self._given = self._resolve(given)
+        self.ports = Ports(original, item, options)
+        self._given = self.ports.resolve(given)
         needed = {node for entry in item.entries.values() for node in nodes_run_by(main, entry)}
         self._variables = [node.name for node in main.find(opsets.VARIABLE) if node in needed]
         signatures = filter(None, map(signature_of, ops_run_by(item.module, needed)))
@@ -110,21 +92,6 @@ class Reference:
         session = Session(candidate, optimizer, self._ignore_hints)
         session.write_variables(self._initial)
         return session
-
-    def call(self, candidate: Runnable, trial: Trial) -> tuple[list[str], Feeds]:
-        """A trial's fetches and feeds under the names that a candidate gives them."""
-        fetches, feeds = list(self._outputs(trial.signature).values()), trial.feeds
-        if candidate is self.original:
-            return fetches, feeds | self._pinned
-        names = dict(self._renamed)
-        ours = self._item.model.meta.signatures.get(trial.signature, ())
-        for old, new in zip(ours, candidate.model.meta.signatures.get(trial.signature, ())):
-            names |= {old[key].name: new[key].name for key in old if key in new}
-        placeholders = candidate.model.module.main.find(INPUT_OPS)
-        open_inputs = {value.name for node in placeholders for value in node.outputs}
-        feeds = {name: array for name, array in feeds.items() if name not in self._pinned}
-        feeds |= {name: array for name, array in self._pinned.items() if name in open_inputs}
-        return [names.get(n, n) for n in fetches], {names.get(n, n): v for n, v in feeds.items()}
 
     def compare(
         self, candidate: Runnable, tolerance: float | None = None, session: Runner | None = None
@@ -174,9 +141,9 @@ class Reference:
 
     def _find_trials(self, session: Session, signature: str) -> bool:
         """Try inputs until two sizes have worked. False if TensorFlow rejected any."""
-        inputs = self._inputs(signature)
+        inputs = self.ports.inputs(signature)
         names = {input.value.name for input in inputs}
-        fixed = {n: v for n, v in (self._given | self._pinned).items() if n in names}
+        fixed = {n: v for n, v in (self._given | self.ports.pinned).items() if n in names}
         maker = FeedMaker(self._item.model, inputs, fixed)
         reasons: list[str] = []
         module = self._item.module
@@ -207,7 +174,7 @@ class Reference:
         resizable = [i for i in inputs if i.value.name in self._given and _is_open(i)]
         if successes and resizable and self._second_size:
             kept = {name: array for name, array in fixed.items() if not array.ndim}
-            other = FeedMaker(self._item.model, inputs, kept | self._pinned)
+            other = FeedMaker(self._item.model, inputs, kept | self.ports.pinned)
             batches = {self._given[input.value.name].shape[:1] for input in resizable}
             choices = [sizes for sizes in SIZES if (sizes.batch,) not in batches]
             if not any(attempt(sizes, set(), other) for sizes in choices):
@@ -230,9 +197,9 @@ class Reference:
         return answers, session.read_variables(self._variables)
 
     def _run(self, session: Runner, runnable: Runnable, trial: Trial, answers: Answers) -> None:
-        call = self.call(runnable, trial)
+        call = self.ports.call(runnable, trial)
         for results in [session.run(*call) for _ in range(_REPEATS)]:
-            for label, result in zip(self._outputs(trial.signature), results):
+            for label, result in zip(self.ports.outputs(trial.signature), results):
                 if result is not None:
                     answers.setdefault(Key(trial.signature, label), []).append(result)
 
@@ -284,67 +251,11 @@ class Reference:
         if random := [key.output for key, _ in sorted(self._random)]:
             found["Random in some runs, where only types and shapes were compared"] = random
         for key, values in self._expected.items():
-            if flaw := _flaw(values, key.signature in self._varied):
+            if flaw := weakness(values, key.signature in self._varied):
                 found.setdefault(f"{flaw}, so the comparison says little", []).append(key.output)
         for doubt, names in found.items():
             yield f"{doubt}: {', '.join(dict.fromkeys(names))}."
 
-    # Names
-
-    def _endpoint(self, signature: str) -> Endpoint:
-        if signature:
-            return self._item.model.meta.signatures[signature]
-        entry = self._item.entries[signature]
-        return Endpoint(
-            *({n: TensorSpec(n, dtypes.unknown, None) for n in names} for names in entry)
-        )
-
-    def _outputs(self, signature: str) -> dict[str, str]:
-        return {label: spec.name for label, spec in self._endpoint(signature).outputs.items()}
-
-    def _inputs(self, signature: str) -> list[Input]:
-        model, inputs = self._item.model, []
-        shapes = {find_input(model, name): sizes for name, sizes in self._options.shapes.items()}
-        for label, spec in self._endpoint(signature).inputs.items():
-            value = find_value(model.module.main, spec.name)
-            sizes = declared_sizes(value)
-            sizes = spec.sizes if sizes is None else sizes
-            if (chosen := shapes.get(value)) is not None:
-                stated = [-1 if size is None else size for size in chosen]
-                sizes = tuple(map(max, stated, sizes or stated))
-            if sizes and (size := self._options.unknown_size) is not None:
-                sizes = tuple(size if known < 0 else known for known in sizes)
-            inputs.append(Input(label, value, sizes))
-        return inputs
-
-    def _resolve(self, given: Mapping[str, Any]) -> Feeds:
-        inputs = [input for signature in self._item.entries for input in self._inputs(signature)]
-        feeds: Feeds = {}
-        for name, data in given.items():
-            values = [
-                i.value for i in inputs if name == i.label or i.value.name in (name, f"{name}:0")
-            ]
-            if not values:
-                known = list(dict.fromkeys(input.label for input in inputs))
-                raise UsageError(
-                    f"The feed {name!r} is no input.{did_you_mean(name, known)} The inputs are: "
-                    f"{', '.join(known) or 'none'}. Add others with --inputs."
-                )
-            feeds |= {value.name: convert_feed(name, data, value.dtype.base) for value in values}
-        return feeds
-
 
 def _is_open(input: Input) -> bool:
     return input.sizes is None or any(size < 0 for size in input.sizes)
-
-
-def _flaw(values: list[Array], inputs_varied: bool) -> str | None:
-    flat = np.concatenate([value.ravel() for value in values])
-    if not flat.size:
-        return "Always empty"
-    if is_inexact(flat) and np.isnan(flat).mean() > 0.5:
-        return "Mostly NaN"
-    if not flat.astype(bool).any():
-        return "Always zero"
-    is_constant = (flat == flat[0]).all() or all(np.array_equal(values[0], v) for v in values)
-    return "The same for every input" if inputs_varied and is_constant else None

@@ -125,3 +125,16 @@ def difference(want: Array, got: Array, exact: bool, tolerance: float | None = N
 
 def _example(want: Array, got: Array, index: Any) -> str:
     return f"element {index} is {got[index]!s:.60} instead of {want[index]!s:.60}"
+
+
+def weakness(values: list[Array], inputs_varied: bool) -> str | None:
+    """Why agreeing on these values would prove little, if it would."""
+    flat = np.concatenate([value.ravel() for value in values])
+    if not flat.size:
+        return "Always empty"
+    if is_inexact(flat) and np.isnan(flat).mean() > 0.5:
+        return "Mostly NaN"
+    if not flat.astype(bool).any():
+        return "Always zero"
+    is_constant = (flat == flat[0]).all() or all(np.array_equal(values[0], v) for v in values)
+    return "The same for every input" if inputs_varied and is_constant else None

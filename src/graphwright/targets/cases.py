@@ -1,12 +1,13 @@
 """Case as a chain of Ifs: neither converter has Case."""
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import MAX_NESTING, private_bodies, scopes
+from graphwright.analysis.calls import MAX_NESTING, private_bodies
 from graphwright.analysis.effects import is_understood
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import FuncRef, Function, Module, Node, Value
 from graphwright.log import Log
 from graphwright.ops import Builder
-from graphwright.rewrite.bodies import refresh_types
+from graphwright.rewrite.retyping import refresh_types
 
 _MOST_BRANCHES = MAX_NESTING // 4
 

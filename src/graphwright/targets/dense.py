@@ -3,12 +3,12 @@
 import numpy as np
 
 from graphwright.analysis.handles import Flow
+from graphwright.analysis.list_families import Family
 from graphwright.ir import Node, Value, dtypes
 from graphwright.ir.traversal import topological
 from graphwright.ops import Builder, has_cpu_kernel
 from graphwright.ops.facts import set_facts
-from graphwright.rewrite.bodies import recast, retype
-from graphwright.targets.families import Family
+from graphwright.rewrite.retyping import recast, retype
 from graphwright.targets.scans import is_growing
 from graphwright.targets.sizes import declared_shape, is_complete
 

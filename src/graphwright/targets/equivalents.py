@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphwright.analysis.calls import scopes
 from graphwright.analysis.effects import is_understood
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import Module, Node, Value, dtypes
 from graphwright.log import Log
 from graphwright.ops import Builder, CannotBuild

@@ -1,8 +1,8 @@
 """Reserve a growing list's room beforehand, where the loop that fills it has a limit."""
 
+from graphwright.analysis.list_families import Family
 from graphwright.ops import Builder
-from graphwright.rewrite.bodies import recast
-from graphwright.targets.families import Family
+from graphwright.rewrite.retyping import recast
 from graphwright.targets.scans import as_scan, is_growing
 
 
@@ -10,8 +10,8 @@ def reserve_room(family: Family) -> bool:
     scan = as_scan(family) if any(map(is_growing, family.ops)) else None
     if scan is None or not scan.is_in_order:
         return False
-    creator, loop, write, graph = scan.creator, scan.loop, scan.write, scan.loop.graph
-    limits, complete = scan.limits()
+    creator, loop, write, graph = scan.creator, scan.loop, scan.write, scan.creator.graph
+    limits, complete = loop.bounds
     readers = scan.result.users
     if not limits or not (complete or all(node.op == "TensorListStack" for node in readers)):
         return False
@@ -26,14 +26,14 @@ def reserve_room(family: Family) -> bool:
         room = b.Maximum(room, least)
     graph.set_input(creator, 1, room)
     recast(creator, "TensorListReserve")
-    counter = scan.counters[0]
+    counter = loop.counters[0]
     if write.op == "TensorListPushBack":
         items, item = write.inputs
-        scan.body.set_inputs(write, [items, scan.body.params[counter].output, item])
+        loop.body.set_inputs(write, [items, loop.body.params[counter].output, item])
     recast(write, "TensorListSetItem")
-    scan.body.set_attrs(write, resize_if_index_out_of_bounds=None)
+    loop.body.set_attrs(write, resize_if_index_out_of_bounds=None)
     for stack in () if complete else readers:
-        length = b.Maximum(loop.outputs[counter], least)
+        length = b.Maximum(loop.node.outputs[counter], least)
         whole = b.TensorListStack(*stack.inputs, element_dtype=stack["element_dtype"])
         filled = b.StridedSlice(whole, [0], b.Pack([length]), [1])
         graph.replace_uses(stack.output, filled)

@@ -1,12 +1,12 @@
 """Inputs and names as converters expect them."""
 
-from graphwright.analysis.calls import scopes
+from graphwright.analysis.scopes import scopes
 from graphwright.formats.graphdef import find_value
 from graphwright.ir import Function, Module, ShapeAttr
 from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.item.item import Item
 from graphwright.log import Log
-from graphwright.rewrite.bodies import recast
+from graphwright.rewrite.retyping import recast
 
 
 def drop_defaults(item: Item, log: Log) -> None:

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import scopes
 from graphwright.analysis.inference import analyse_graph
+from graphwright.analysis.list_families import CREATORS, Family, families
+from graphwright.analysis.scopes import scopes
 from graphwright.ir import Module
 from graphwright.log import Log
 from graphwright.ops import Builder
 from graphwright.ops.consumers import is_supported
 from graphwright.rewrite.pruning import prune_graph
 from graphwright.targets.dense import make_dense
-from graphwright.targets.families import CREATORS, Family, families
 from graphwright.targets.growth import reserve_room
 from graphwright.targets.scans import as_scan, is_growing, is_only_read
 from graphwright.targets.sizes import (

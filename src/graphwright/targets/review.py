@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import owners, private_bodies, scopes
+from graphwright.analysis.calls import private_bodies
+from graphwright.analysis.list_families import families
+from graphwright.analysis.scopes import owners, scopes
 from graphwright.formats.graphdef import find_value
 from graphwright.ir import Graph, Node, dtypes
 from graphwright.ir.traversal import reachable
 from graphwright.item.item import Item
 from graphwright.ops.consumers import CONSUMERS, is_supported
-from graphwright.targets.families import families
 from graphwright.targets.lists import suits_tf2onnx
 from graphwright.targets.scans import is_growing
 from graphwright.targets.sizes import declared_shape, is_complete

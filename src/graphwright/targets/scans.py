@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import private_bodies
 from graphwright.analysis.inference import is_invariant
-from graphwright.controlflow.loop_form import counts
-from graphwright.ir import Function, Node, Value, dtypes
+from graphwright.analysis.list_families import CREATORS, Family
+from graphwright.controlflow.counting import Loop
+from graphwright.ir import Node, Value
 from graphwright.ir.function import RESULT
-from graphwright.targets.families import CREATORS, Family
 
 
 @dataclass
@@ -16,55 +16,23 @@ class Scan:
     """A new list that a loop writes once in each trip and does not read."""
 
     creator: Node
-    loop: Node
-    cond: Function
-    body: Function
+    loop: Loop
     write: Node
     result: Value
-
-    @property
-    def counters(self) -> list[int]:
-        return [i for i in range(len(self.loop.inputs)) if counts(self.loop, self.body, i)]
 
     @property
     def is_in_order(self) -> bool:
         """Whether trip i writes element i."""
         if self.write.op == "TensorListPushBack":
             return self.creator.op == "EmptyTensorList"
-        return any(self.write.inputs[1] is self.body.params[i].output for i in self.counters)
-
-    def limits(self) -> tuple[list[Value], bool]:
-        """Numbers that the count of trips stays within, and whether nothing else ends the loop.
-
-        Each is a constant or a value outside the loop.
-        """
-        counters = [self.cond.params[index].output for index in self.counters]
-        found, complete, tests = [], True, self.cond.result_values
-        for test in tests:
-            node = test.node
-            if node.op in ("LogicalAnd", "Identity"):
-                tests += [value for value in node.inputs if value not in tests]
-            elif node.op == "Less" and node.inputs[0] in counters and (n := self._fixed(node)):
-                found.append(n)
-            else:
-                complete = False
-        return found, complete
+        return self.loop.counts(self.write.inputs[1])
 
     @property
     def fills_the_list(self) -> bool:
-        limits, complete = self.limits()
         length = self.creator.inputs[1]
+        limits = self.loop.limits
         same = [n is length or (n.elements and n.elements == length.elements) for n in limits]
-        return complete and bool(same) and all(same)
-
-    def _fixed(self, less: Node) -> Value | None:
-        limit = less.inputs[1]
-        if limit.dtype is not dtypes.int32 or limit.shape != ():
-            return None
-        if limit.node in self.cond.params:
-            index = self.cond.params.index(limit.node)
-            return self.loop.inputs[index] if is_invariant(self.body, index) else None
-        return limit if limit.const is not None else None
+        return bool(same) and all(same)
 
 
 def as_scan(family: Family) -> Scan | None:
@@ -72,13 +40,13 @@ def as_scan(family: Family) -> Scan | None:
     if entry is None:
         return None
     creator, loop, index = entry
-    cond, body = private_bodies(loop)
+    body = private_bodies(loop)[1]
     write = body.results[index].inputs[0].node
     if write.op not in ("TensorListSetItem", "TensorListPushBack") or len(write.output.uses) != 1:
         return None
     if list(body.params[index].output.uses) != [(write, 0)]:
         return None
-    return Scan(creator, loop, cond, body, write, loop.outputs[index])
+    return Scan(creator, Loop.of(loop), write, loop.outputs[index])
 
 
 def is_only_read(family: Family) -> bool:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from graphwright.analysis.list_families import CREATORS, Family
 from graphwright.ir import Dim, Node, Value
 from graphwright.ir.shapes import PartialShape, Size, is_static
 from graphwright.ir.traversal import reachable, topological
 from graphwright.ops import Builder
-from graphwright.targets.families import CREATORS, Family
 
 
 def declared_shape(creator: Node) -> PartialShape:

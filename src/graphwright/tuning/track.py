@@ -95,7 +95,10 @@ class Track:
         """As users run it, with TensorFlow's optimizer on. Each signature's first trial counts."""
         session = self._reference.open(runnable, optimizer=True)
         firsts = {trial.signature: trial for trial in reversed(self._reference.trials)}
-        self._loaded[path] = session, [self._reference.call(runnable, t) for t in firsts.values()]
+        self._loaded[path] = (
+            session,
+            [self._reference.ports.call(runnable, t) for t in firsts.values()],
+        )
         return session
 
     def _time(self, path: Path | None) -> float:

@@ -8,14 +8,13 @@ from functools import reduce
 
 import numpy as np
 
+from graphwright.idioms.layers import Layer, is_channels_first, own_weights, same_padding
+from graphwright.idioms.views import constant_target
 from graphwright.ir import Array, Graph, Node, Value
 from graphwright.ir.tensor import compact
 from graphwright.ops import Builder
 from graphwright.options import Options
 from graphwright.rewrite.pattern import is_transparent
-from graphwright.rules.convolutions import same_padding
-from graphwright.rules.layers import Layer, is_channels_first, own_weights
-from graphwright.rules.views import constant_target
 
 _MOST_TAPS = 49
 

@@ -5,6 +5,7 @@ from enum import IntEnum
 from graphwright.analysis import opsets
 from graphwright.analysis.calls import arguments, is_marked_for_xla, private_bodies
 from graphwright.analysis.inference import is_invariant
+from graphwright.analysis.opsets import op_set
 from graphwright.ir import Effect, Function, Graph, Node, Value, dtypes
 from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.ir.shapes import is_static
@@ -14,28 +15,26 @@ from graphwright.ops.signatures import has_xla_kernel
 from graphwright.options import Options
 from graphwright.xla.convolutions import has_taps, spells_out_convolutions
 
-_SIZES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _LISTS = frozenset(
     f"TensorList{name}" for name in ("Reserve", "FromTensor", "GetItem", "SetItem", "Stack")
 )
 _ALL_STATIC = frozenset(
     {"Range", "LinSpace", "BroadcastArgs", "BroadcastGradientArgs", "InvertPermutation"}
 )
-_COMPUTE = """
-    Const NoOp AddN ClipByValue Select OneHot Pad PadV2 MatrixBandPart ZerosLike OnesLike
-    MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D BiasAdd BiasAddGrad MaxPool AvgPool
-    FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 Softmax LogSoftmax L2Loss
-    Sum Mean Prod Max Min All Any ArgMax ArgMin Cumsum Cumprod SoftmaxCrossEntropyWithLogits
-    ReluGrad Relu6Grad EluGrad SoftplusGrad SoftsignGrad LeakyReluGrad SeluGrad TanhGrad SigmoidGrad
-    SqrtGrad RsqrtGrad ReciprocalGrad StridedSliceGrad ConcatOffset
-"""
-_TRUSTED = frozenset(_COMPUTE.split()) | _SIZES | _LISTS | _ALL_STATIC
+_COMPUTE = op_set(
+    "Const NoOp AddN ClipByValue Select OneHot Pad PadV2 MatrixBandPart ZerosLike OnesLike",
+    "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D BiasAdd BiasAddGrad MaxPool",
+    "AvgPool FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 Softmax LogSoftmax L2Loss Sum",
+    "Mean Prod Max Min All Any ArgMax ArgMin Cumsum Cumprod SoftmaxCrossEntropyWithLogits",
+    "ReluGrad Relu6Grad EluGrad SoftplusGrad SoftsignGrad LeakyReluGrad SeluGrad TanhGrad",
+    "SigmoidGrad SqrtGrad RsqrtGrad ReciprocalGrad StridedSliceGrad ConcatOffset",
+)
+_TRUSTED = _COMPUTE | opsets.SIZES | _LISTS | _ALL_STATIC
 """Besides ops that are elementwise or only move data. XLA has more, but runs some slowly
 (depthwise convolutions), draws other random numbers, and skips checks."""
 _CHECK_VALUES = frozenset(
     {"EnsureShape", "GatherNd", "TensorScatterUpdate", "DynamicStitch", "DynamicPartition"}
 )
-_FAIL_ON_INTEGERS = ("Div", "Mod", "Pow")
 _DATA_TYPES = ("T", "Tparams", "TI", "element_dtype")
 _SIZE_ARGUMENTS = frozenset({"concat_dim", "shape"})
 _INDEXED = {"Gather", "GatherV2", "ReverseSequence"}
@@ -150,7 +149,7 @@ def _cannot_hide_errors(node: Node, inputs: list[Origin]) -> bool:
         return node.inputs[1].const is not None and _is_in_range(node)
     if node.op in ("TensorListGetItem", "TensorListSetItem") or _takes_one_row(node):
         return inputs[1] <= Origin.STEPS
-    if any(word in node.op for word in _FAIL_ON_INTEGERS) and node.output.dtype.is_integer:
+    if node.op in opsets.FAIL_ON_INTEGERS and node.output.dtype.is_integer:
         return inputs[1] is Origin.SHAPES or _is_positive(node.inputs[1])
     return True
 
@@ -200,7 +199,7 @@ def _sizing_slots(node: Node) -> list[int]:
 
 def _origin(node: Node, inputs: list[Origin]) -> Origin:
     worst = max(inputs, default=Origin.SHAPES)
-    if node.op in _SIZES:
+    if node.op in opsets.SIZES:
         return Origin.DATA if worst is Origin.SIZED_BY_DATA else Origin.SHAPES
     if node.op in opsets.PLACEHOLDER or not node.graph.feeds.isdisjoint(node.outputs):
         return Origin.DATA

@@ -68,6 +68,11 @@ class Checkpoint(Mapping[str, Tensor]):
                 is_whole = tensor.shape == entry.shape
                 yield key, "" if is_whole else slices.format_spec(entry.shape, extents), tensor
 
+    def verify(self) -> None:
+        """Read every tensor, so that damage raises ModelError."""
+        for *_, tensor in self.entries():
+            _ = tensor.array
+
     def _region(self, key: str, extents: Extents) -> Tensor:
         entry = self._saved[key]
         load = partial(slices.assemble, key, entry.parts, extents, entry.shape)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from graphwright.errors import ModelError
+from graphwright.errors import ModelError, first_few
 from graphwright.formats.checkpoint import names
 from graphwright.formats.checkpoint.bundle import read_bundle
 from graphwright.formats.checkpoint.contents import Checkpoint
@@ -50,7 +50,7 @@ def _prefix_in(folder: Path) -> Path:
     if len(prefixes) == 1:
         return prefixes[0]
     if prefixes:
-        listed = ", ".join(repr(prefix.name) for prefix in prefixes[:10])
+        listed = first_few([repr(prefix.name) for prefix in prefixes])
         raise ModelError(f"{folder} holds several checkpoints: {listed}. Name one of them.")
     raise ModelError(f"{folder} holds no checkpoint. Name the folder that has the .index file.")
 

@@ -37,6 +37,7 @@ def write_checkpoint(prefix: Path, entries: Iterable[tuple[str, str, Tensor]]) -
 def copy_checkpoint(checkpoint: Checkpoint, prefix: Path) -> None:
     """Copy a V2 checkpoint file for file, or rewrite a V1 checkpoint as V2."""
     if names.index_file(checkpoint.prefix) in checkpoint.files:
+        checkpoint.verify()
         prefix.parent.mkdir(parents=True, exist_ok=True)
         for file in checkpoint.files:
             shutil.copyfile(file, names.with_ending(prefix, file.suffix))

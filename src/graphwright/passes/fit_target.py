@@ -5,12 +5,8 @@ from graphwright.targets.cases import replace_cases
 from graphwright.targets.equivalents import replace_missing_ops
 from graphwright.targets.interface import (
     drop_defaults,
-    make_names_unique,
-    name_placeholders,
-    state_argument_shapes,
 )
 from graphwright.targets.lists import adapt_lists, refresh, separate_lists
-from graphwright.targets.review import review
 
 
 def fit_target(context: Context) -> None:
@@ -27,17 +23,3 @@ def fit_target(context: Context) -> None:
             simplify(context)
         separate_lists(module)
         refresh(module)
-
-
-def hand_over(context: Context) -> None:
-    """The last step, whichever passes ran: nothing that a consumer miscomputes goes unsaid."""
-    item, target = context.item, context.options.target
-    if target not in CONSUMERS:
-        return
-    refresh(item.module)
-    for note in review(item, target):
-        context.log.note(note)
-    name_placeholders(item, context.log)
-    if target == "onnx":
-        state_argument_shapes(item.module)
-        make_names_unique(item.module)

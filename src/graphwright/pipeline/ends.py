@@ -1,16 +1,25 @@
 """The steps that every run begins and ends with, whichever passes are chosen."""
 
-from graphwright.analysis.calls import is_call, scopes
+from graphwright.analysis.calls import is_call
 from graphwright.analysis.effects import is_understood
+from graphwright.analysis.scopes import scopes
 from graphwright.controlflow.emitting import emit_control_flow
 from graphwright.ir import Graph
 from graphwright.item.inputs import open_inputs
 from graphwright.item.metadata import drop_stale_metadata, place_assets, update_signatures
 from graphwright.item.outputs import close_outputs, open_outputs
 from graphwright.item.saver import write_saver
+from graphwright.ops.consumers import CONSUMERS
 from graphwright.passes.context import Context
-from graphwright.passes.weights import lift_weights, variable_threshold, weights_to_variables
+from graphwright.pipeline.weights import lift_weights, variable_threshold, weights_to_variables
 from graphwright.rewrite.pruning import prune_graph, prune_library
+from graphwright.targets.interface import (
+    make_names_unique,
+    name_placeholders,
+    state_argument_shapes,
+)
+from graphwright.targets.lists import refresh
+from graphwright.targets.review import review
 
 
 def begin(context: Context) -> None:
@@ -50,3 +59,17 @@ def _drop_stale_hints(graph: Graph) -> None:
         if type(groups := node.attrs.get("_class")) is tuple:
             kept = [g for g in groups if not g.startswith("loc:@") or g[5:] in graph.nodes]
             graph.set_attrs(node, _class=tuple(kept) or None)
+
+
+def hand_over(context: Context) -> None:
+    """The last step, whichever passes ran: nothing that a consumer miscomputes goes unsaid."""
+    item, target = context.item, context.options.target
+    if target not in CONSUMERS:
+        return
+    refresh(item.module)
+    for note in review(item, target):
+        context.log.note(note)
+    name_placeholders(item, context.log)
+    if target == "onnx":
+        state_argument_shapes(item.module)
+        make_names_unique(item.module)

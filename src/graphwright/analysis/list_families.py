@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import arguments, owners, private_bodies, scopes
+from graphwright.analysis.calls import arguments, private_bodies
 from graphwright.analysis.effects import is_understood
+from graphwright.analysis.scopes import owners, scopes
 from graphwright.ir import Function, Graph, Module, Node, Value, dtypes
 from graphwright.ir.function import PARAM, RESULT
 from graphwright.ir.shapes import PartialShape, join

@@ -1,57 +1,42 @@
-"""Questions about values that several families of rules ask."""
+"""Simple questions about a value and the node behind it."""
 
-from collections.abc import Collection
-from functools import cache
+import math
 from itertools import islice
 
 from graphwright.analysis.inference import SMALL_BYTES
+from graphwright.analysis.opsets import ADD, BATCH_NORMS, CONVOLUTIONS, Ops, op_set
 from graphwright.ir import Array, Node, Tensor, Value
 from graphwright.ir.tensor import single_value
 from graphwright.ops import lookup
 from graphwright.ops.shape_math import broadcast, constant_ints
 from graphwright.options import Target
-from graphwright.rewrite import RuleBuilder, any_of
-from graphwright.rewrite.folding import dies_with
+from graphwright.rewrite import any_of
+from graphwright.rewrite.folding import freed_bytes
 from graphwright.rewrite.pattern import OpPattern, Pattern, is_transparent
 
 NATIVE: tuple[Target, ...] = ("portable", "cpu", "xla")
 """The targets that know every public op."""
 
-ADD = "Add AddV2"
-UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor IsFinite
-    IsInf IsNan LeakyRelu Log Log1p LogicalNot Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu
-    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh"""
-BINARY = """Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod DivNoNan MulNoNan Pow Maximum Minimum
-    SquaredDifference Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr"""
-PRODUCTS = "MatMul BatchMatMul BatchMatMulV2"
-REDUCTIONS = "Sum Mean Prod Max Min All Any"
 
 _MOST_USERS = 64
-_LAYERS = """BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 MatMul Conv2D Conv3D
-    DepthwiseConv2dNative"""
+_LAYER_ENDS = op_set(CONVOLUTIONS, BATCH_NORMS, "MatMul BiasAdd")
 
 
-def either_way(ops: str, first: Pattern, second: Pattern) -> tuple[OpPattern, OpPattern]:
+def either_way(ops: Ops, first: Pattern, second: Pattern) -> tuple[OpPattern, OpPattern]:
     """Both orders, for ops such as Add, which commutes on numbers but not on strings."""
     return any_of(ops)(first, second), any_of(ops)(second, first)
 
 
-def made_by(value: Value, ops: str | Collection[str]) -> Node | None:
+def made_by(value: Value, *ops: Ops) -> Node | None:
     """The node behind a value, if it is one of these ops and a rule may look through it."""
     node = value.node
-    names = _names(ops) if isinstance(ops, str) else ops
-    return node if node.op in names and is_transparent(node) else None
+    return node if node.op in op_set(*ops) and is_transparent(node) else None
 
 
-def solely_made_by(value: Value, ops: str | Collection[str]) -> Node | None:
+def solely_made_by(value: Value, *ops: Ops) -> Node | None:
     """Like `made_by`, for a node that goes away with the one use of its first output."""
-    node = made_by(value, ops)
+    node = made_by(value, *ops)
     return node if node and not value.index and is_sole(value) else None
-
-
-@cache
-def _names(ops: str) -> frozenset[str]:
-    return frozenset(ops.split())
 
 
 def is_same_op(node: Node, model: Node) -> bool:
@@ -79,18 +64,13 @@ def is_free(node: Node, source: Value) -> bool:
 
 def ends_layer(value: Value) -> bool:
     """Whether TensorFlow may fuse an addition into the op behind a value."""
-    return value.node.op in _names(_LAYERS)
+    return value.node.op in _LAYER_ENDS
 
 
 def absorbs_activation(value: Value) -> bool:
     """Whether a value is a layer's result, or that plus something."""
     node = value.node
-    return ends_layer(value) or (node.op in _names(ADD) and any(map(ends_layer, node.inputs)))
-
-
-def is_converted(b: RuleBuilder) -> bool:
-    """Whether the graph is meant for a converter, which knows fewer ops and types."""
-    return b.options.target in ("tflite", "onnx")
+    return ends_layer(value) or (node.op in ADD and any(map(ends_layer, node.inputs)))
 
 
 def same_shape(first: Value, second: Value) -> bool:
@@ -127,7 +107,7 @@ def axes_of(axes: Value, rank: int | None) -> list[int] | None:
 
 def is_affordable(array: Array, *replaced: tuple[Value, Node]) -> bool:
     """Whether a new constant is small, or no larger than those that go with their users."""
-    freed = sum(v.const.stored_bytes for v, user in replaced if v.const and dies_with(v, user))
+    freed = sum(freed_bytes([value], [user]) for value, user in replaced)
     return Tensor.of(array).stored_bytes <= max(SMALL_BYTES, freed)
 
 
@@ -140,3 +120,17 @@ def is_elementwise(node: Node) -> bool:
 def transposing_flags(product: Node) -> tuple[str, str]:
     """The attributes that transpose a product's operands. Those of batches also conjugate."""
     return ("transpose_a", "transpose_b") if product.op == "MatMul" else ("adj_x", "adj_y")
+
+
+def scalar_of(value: Value) -> float | None:
+    """The number in a finite float constant of rank 0."""
+    if value.const is None or value.rank or not value.dtype.is_float:
+        return None
+    number = float(value.const.array)
+    return number if math.isfinite(number) else None
+
+
+def both_orders(value: Value) -> list[tuple[Value, Value]]:
+    """The two operands of a commutative op, either way round."""
+    first, second = value.node.inputs
+    return [(first, second), (second, first)]

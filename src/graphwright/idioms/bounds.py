@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphwright.analysis.opsets import op_set
+from graphwright.idioms.values import made_by
 from graphwright.ir import Dim, Node, Value
 from graphwright.ir.tensor import compact
 from graphwright.rewrite.pattern import is_transparent
-from graphwright.rules.values import made_by
 
 _DEPTH = 8
 _LARGEST_CONSTANT = 4096
-_PICKING = "Reshape ExpandDims Squeeze Transpose Slice StridedSlice Tile Unique Cast"
-_GATHERING = "Gather GatherV2 GatherNd"
-_HASHING = "StringToHashBucket StringToHashBucketFast StringToHashBucketStrong"
+_PICKING = op_set("Reshape ExpandDims Squeeze Transpose Slice StridedSlice Tile Unique Cast")
+_GATHERING = op_set("Gather GatherV2 GatherNd")
+_HASHING = op_set("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong")
 
 
 class Bounds(NamedTuple):
@@ -44,13 +45,13 @@ def _known(value: Value, largest: int) -> Bounds | None:
 
 
 def _derived(node: Node, depth: int) -> Bounds | None:
-    if node.op in _PICKING.split() and node.inputs[0].dtype.is_integer:
+    if node.op in _PICKING and node.inputs[0].dtype.is_integer:
         return bounds_of(node.inputs[0], depth)
-    if node.op in _GATHERING.split():  # on a GPU, an index out of range gives 0
+    if node.op in _GATHERING:  # on a GPU, an index out of range gives 0
         return bounds_of(node.inputs[0], depth).union(Bounds(0, 0))
     if node.op == "Fill":
         return bounds_of(node.inputs[1], depth)
-    if node.op in _HASHING.split():
+    if node.op in _HASHING:
         return Bounds(0, node["num_buckets"] - 1)
     if node.op == "Bucketize":
         return Bounds(0, len(node["boundaries"]))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
-from graphwright.analysis.calls import Scope, scopes
 from graphwright.analysis.inference import analyse_graph
+from graphwright.analysis.scopes import Scope, scopes
 from graphwright.errors import UsageError, did_you_mean
 from graphwright.ir import Function, Graph, Node
 from graphwright.ops import Builder

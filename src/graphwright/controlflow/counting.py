@@ -7,17 +7,12 @@ from functools import cached_property, reduce
 
 from graphwright.analysis.calls import private_bodies
 from graphwright.analysis.inference import is_invariant
+from graphwright.analysis.opsets import ADD
 from graphwright.controlflow.hoisting import add_invariants
+from graphwright.idioms.values import both_orders, made_by
 from graphwright.ir import Function, Node, Value, dtypes
 from graphwright.ops import Builder
 from graphwright.ops.facts import copy_facts
-from graphwright.rewrite.pattern import is_transparent
-
-ADDS = ("Add", "AddV2")
-
-
-def made_by(value: Value, *ops: str) -> bool:
-    return value.node.op in ops and is_transparent(value.node)
 
 
 def number(value: Value) -> int | None:
@@ -25,12 +20,6 @@ def number(value: Value) -> int | None:
     if value.const is None or value.const.shape or value.dtype is not dtypes.int32:
         return None
     return int(value.const.array)
-
-
-def width(value: Value) -> int | None:
-    """The number of columns of a matrix, if that is known and not zero."""
-    size = value.shape[1] if value.shape and len(value.shape) == 2 else None
-    return size if isinstance(size, int) and size else None
 
 
 @dataclass
@@ -73,31 +62,41 @@ class Loop:
         copy_facts(value, param)
         return param
 
+    @property
+    def counters(self) -> list[int]:
+        """The variables that are 0, 1, 2 and so on."""
+        return [
+            index
+            for index, (start, param, result) in enumerate(
+                zip(self.node.inputs, self.body.params, self.body.results)
+            )
+            if number(start) == 0 and _adds_one(result.inputs[0], param.output)
+        ]
+
     def counts(self, value: Value) -> bool:
         """Whether a value is the number of the step: 0, 1, 2 and so on."""
-        index = self.variable(value)
-        if index is None or number(self.node.inputs[index]) != 0:
-            return False
-        own, step = self.body.params[index].output, self.body.result_values[index]
-        if not made_by(step, *ADDS):
-            return False
-        return any(a is own and number(b) == 1 for a, b in both_orders(step))
+        return self.variable(value) in self.counters
 
     @cached_property
-    def limits(self) -> list[Value]:
-        """The fixed scalars that the step must stay below. Empty if the condition says more."""
-        limits, tests = [], self.cond.result_values
+    def bounds(self) -> tuple[list[Value], bool]:
+        """Fixed scalars that the step must stay below, and whether nothing else ends the loop."""
+        found, complete, tests = [], True, self.cond.result_values
         for test in tests:
-            if made_by(test, "LogicalAnd"):
-                tests += [operand for operand in test.node.inputs if operand not in tests]
-                continue
-            if not made_by(test, "Less") or not self.counts(test.node.inputs[0]):
-                return []
-            limit = self.fixed(test.node.inputs[1])
-            if limit is None or limit.shape != ():
-                return []
-            limits.append(limit)
-        return limits
+            operands = test.node.inputs
+            is_test = made_by(test, "Less") and self.counts(operands[0])
+            if made_by(test, "LogicalAnd Identity"):
+                tests += [operand for operand in operands if operand not in tests]
+            elif is_test and (limit := self.fixed(operands[1])) and limit.shape == ():
+                found.append(limit)
+            else:
+                complete = False
+        return found, complete
+
+    @property
+    def limits(self) -> list[Value]:
+        """The bounds, unless the condition says more."""
+        found, complete = self.bounds
+        return found if complete else []
 
     def least_limit(self) -> Value:
         return reduce(self.outer.Minimum, map(self.outside, self.limits))
@@ -119,7 +118,7 @@ class Loop:
         return tensor if fits and not tensor.node.volatile else None
 
 
-def both_orders(value: Value) -> list[tuple[Value, Value]]:
-    """The two operands of a commutative op, either way round."""
-    first, second = value.node.inputs
-    return [(first, second), (second, first)]
+def _adds_one(total: Value, term: Value) -> bool:
+    if total.node.op not in ADD or total.node.signature is None:
+        return False
+    return any(a is term and number(b) == 1 for a, b in both_orders(total))

@@ -3,22 +3,23 @@
 A graph cannot pass 2 GB, and TensorFlow copies and hashes its constants many times at load.
 """
 
-from itertools import count
-
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import callee_order, owners, private_bodies, scopes
+from graphwright.analysis.call_graph import callee_order
+from graphwright.analysis.calls import private_bodies
 from graphwright.analysis.effects import overwritten_in_place
 from graphwright.analysis.handles import resource_key
+from graphwright.analysis.scopes import owners, scopes
 from graphwright.controlflow.hoisting import add_invariants
 from graphwright.errors import UsageError
 from graphwright.formats.metagraph import node_name
-from graphwright.formats.model import PROTOBUF_LIMIT
+from graphwright.formats.writing import PROTOBUF_LIMIT
 from graphwright.ir import Function, Graph, Node, ShapeAttr, Tensor, dtypes
+from graphwright.ir.names import free_name
 from graphwright.ir.traversal import reachable, topological
 from graphwright.item.item import Item
 from graphwright.ops import Builder, CannotBuild
 from graphwright.passes.context import Context
-from graphwright.rewrite.bodies import refresh_types
+from graphwright.rewrite.retyping import refresh_types
 
 LARGE_CONSTANT = 1 << 19
 """Bytes from which a constant costs clearly more to load than a variable's nodes do."""
@@ -131,7 +132,7 @@ def _names_of_state(item: Item) -> set[str]:
 
 def _to_variable(item: Item, constant: Node, name: str, taken: set[str]) -> bool:
     main, tensor = constant.graph, constant["value"]
-    key = next(key for n in count() if (key := f"{name}_{n}" if n else name) not in taken)
+    key = free_name(name, taken, {})
     main.rename(constant, name if constant in main.pinned else f"{key}/read")
     b = Builder(main, device=constant.device)
     try:

@@ -2,31 +2,34 @@
 
 from collections.abc import Sequence
 
+from graphwright.analysis.opsets import PLAIN_VIEWS, REDUCTIONS, op_set
+from graphwright.idioms.values import (
+    axes_of,
+    solely_made_by,
+)
 from graphwright.ir import Node, Size, Value
 from graphwright.ir.shapes import product
+from graphwright.ops import Builder
+from graphwright.ops.shape_math import constant_ints
 from graphwright.ops.strided import Kind, strided_steps
 from graphwright.rewrite import RuleBuilder
 from graphwright.rewrite.pattern import is_transparent
-from graphwright.rules.values import REDUCTIONS, axes_of
 
-PLAIN_VIEWS = "Reshape ExpandDims Squeeze"
-VIEWS = f"{PLAIN_VIEWS} Transpose StridedSlice Pack Unpack {REDUCTIONS}"
+VIEWS = op_set(PLAIN_VIEWS, REDUCTIONS, "Transpose StridedSlice Pack Unpack")
 """The ops that may turn out to be views."""
-
-_VIEW_OPS = frozenset(VIEWS.split())
 
 
 def viewed(value: Value) -> Value | None:
     """The value whose elements this one has, in the same order."""
     node = value.node
-    if node.op in _VIEW_OPS and is_transparent(node) and _is_view(node):
+    if node.op in VIEWS and is_transparent(node) and _is_view(node):
         return node.inputs[0]
     return None
 
 
 def _is_view(node: Node) -> bool:
     source = node.inputs[0]
-    if node.op in PLAIN_VIEWS.split():
+    if node.op in PLAIN_VIEWS:
         return True
     if node.op in ("Pack", "Unpack"):
         return len(node.inputs) == len(node.outputs) == 1
@@ -85,3 +88,30 @@ def same_count(first: Sequence[Size] | None, second: Sequence[Size] | None) -> b
     if first is None or second is None:
         return False
     return product(first) is not None and product(first) == product(second)
+
+
+_MOST_VIEWS = 4
+
+
+def behind_views(value: Value) -> tuple[Value, list[Node]]:
+    """What a value is a reshaping of, and the nodes that reshape it, first to last."""
+    views: list[Node] = []
+    while len(views) < _MOST_VIEWS and (view := solely_made_by(value, PLAIN_VIEWS)):
+        views.insert(0, view)
+        value = view.inputs[0]
+    return value, views
+
+
+def replay(b: Builder, nodes: Sequence[Node], value: Value) -> Value:
+    """Build a chain of nodes again on another first input."""
+    for node in nodes:
+        value = b.like(node, value, *node.inputs[1:])
+    return value
+
+
+def order_of(transpose: Node) -> list[int] | None:
+    """The permutation of a Transpose, if it is constant and valid."""
+    order = transpose.inputs[1]
+    rank = len(constant_ints(order) or ())
+    is_valid = order.rank == 1 and transpose.inputs[0].rank in (None, rank)
+    return axes_of(order, rank) if is_valid else None

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from graphwright.analysis.opsets import SLICES, SPLITS, op_set
+from graphwright.idioms.values import axes_of
 from graphwright.ir import Node, Shape, Value
 from graphwright.ops.index_vectors import flat_items
 from graphwright.ops.strided import Kind, Step, strided_steps
 from graphwright.rewrite import RuleBuilder
 from graphwright.rewrite.pattern import is_transparent
-from graphwright.rules.values import axes_of
-
-SLICES = "Slice StridedSlice"
-SPLITS = "Split SplitV Unpack"
 
 
 class Span(NamedTuple):
@@ -37,15 +35,12 @@ def source_of(node: Node) -> Value:
 def cut_of(value: Value) -> Cut | None:
     """How a value is cut from another, if that is along one axis and by constant bounds."""
     node = value.node
-    if node.op not in f"{SLICES} {SPLITS}".split() or not is_transparent(node):
+    if node.op not in op_set(SLICES, SPLITS) or not is_transparent(node):
         return None
     source = source_of(node)
     if source.shape is None or value.shape is None:
         return None
-    if node.op in SPLITS.split():
-        span = _span_of_part(value, source)
-    else:
-        span = span_of_steps(steps_of(node))
+    span = _span_of_part(value, source) if node.op in SPLITS else span_of_steps(steps_of(node))
     return span and Cut(source, span)
 
 

@@ -1,11 +1,11 @@
-"""The table of passes, and the driver that runs them to a fixed point and undoes failures."""
+"""Run the passes to a fixed point, and undo one that fails."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from graphwright.analysis.calls import callers, private_bodies, scopes
+from graphwright.analysis.calls import callers, private_bodies
 from graphwright.analysis.census import count_ops
+from graphwright.analysis.scopes import scopes
 from graphwright.errors import GraphwrightError, PassError
 from graphwright.ir import Module
 from graphwright.ir.verify import BrokenGraphError, verify
@@ -13,87 +13,16 @@ from graphwright.item.item import Item
 from graphwright.item.placement import clear_placement
 from graphwright.log import Log, PassRun
 from graphwright.options import Options
-from graphwright.passes.bodies import bodies
 from graphwright.passes.context import Context
-from graphwright.passes.custom import chosen_extensions
-from graphwright.passes.dead_branches import dead_branches
-from graphwright.passes.finish import begin, finish
-from graphwright.passes.flat_rows import flat_rows
-from graphwright.passes.freeze import freeze
-from graphwright.passes.gradients import gradients
-from graphwright.passes.inline import inline
-from graphwright.passes.lists import lists
-from graphwright.passes.merge_functions import merge_functions
-from graphwright.passes.parallel_layers import parallel_layers
-from graphwright.passes.prune import prune
-from graphwright.passes.raise_ import raise_
-from graphwright.passes.recurrent import recurrent
-from graphwright.passes.regions import regions
-from graphwright.passes.rewriter_config import with_rewriter_config
 from graphwright.passes.simplify import simplify
-from graphwright.passes.specialize import specialize
-from graphwright.passes.stacks import stacks
-from graphwright.passes.strip_debug import strip_debug
-from graphwright.passes.target import fit_target, hand_over
-from graphwright.passes.transposes import transposes
-from graphwright.passes.variants import variants
-from graphwright.passes.xla_regions import xla_regions
-from graphwright.rewrite import Rule
+from graphwright.pipeline.choice import choose
+from graphwright.pipeline.ends import begin, finish, hand_over
+from graphwright.pipeline.rewriter_config import with_rewriter_config
+from graphwright.pipeline.table import PASSES, Pass
 from graphwright.rewrite.bodies import fits
-from graphwright.rewrite.rule_set import STEPS, RuleSet
-from graphwright.rules import RULES
+from graphwright.rewrite.rule_set import RuleSet
 
 MAX_ROUNDS = 30
-
-
-@dataclass(frozen=True)
-class Pass:
-    run: Callable[[Context], None]
-    optional: bool = False
-    """It runs only when asked for by name."""
-    late: bool = False
-    """It starts only once the others have reached a fixed point."""
-    once: bool = False
-    """It runs once, after the fixed point and before the rules that fuse kernels."""
-    closing: bool = False
-    """It runs once, after all that could undo its work."""
-    last: bool = False
-    """It runs once, on the finished model."""
-    needed: bool = False
-    """It runs even past the deadline, since the output format may depend on it."""
-
-    @property
-    def name(self) -> str:
-        return self.run.__name__.rstrip("_")
-
-    @property
-    def summary(self) -> str:
-        return (self.run.__doc__ or "").partition("\n")[0]
-
-
-PASSES = (
-    Pass(prune, needed=True),
-    Pass(variants),
-    Pass(strip_debug, optional=True),
-    Pass(gradients),
-    Pass(bodies),
-    Pass(inline),
-    Pass(dead_branches),
-    Pass(freeze, needed=True),
-    Pass(raise_),
-    Pass(simplify),
-    Pass(transposes),
-    Pass(regions),
-    Pass(specialize),
-    Pass(lists),
-    Pass(stacks, late=True),  # many stacks hold shapes, and need no list once those are known
-    Pass(parallel_layers, late=True),  # scales go into the weights first
-    Pass(recurrent, late=True),  # once the products of the gates are joined
-    Pass(flat_rows, late=True),
-    Pass(xla_regions, once=True),
-    Pass(fit_target, closing=True, needed=True),
-    Pass(merge_functions, last=True),
-)
 
 
 def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str], None]) -> None:
@@ -146,37 +75,6 @@ def run_pipeline(item: Item, options: Options, log: Log, progress: Callable[[str
             attempt(entry)
     hand_over(context)
     _verify(item.module)
-
-
-def choose(options: Options) -> tuple[list[Pass], RuleSet]:
-    """The passes and rules that `passes` and `skip` name. Naming a rule implies `simplify`."""
-    passes = {entry.name: entry for entry in PASSES}
-    known = [*passes, *STEPS, *(rule.name for rule in RULES)]
-    custom = chosen_extensions(options, [*known, "default"])
-    passes |= {
-        n: Pass(run, optional=True) for n, run in custom.items() if not isinstance(run, Rule)
-    }
-    custom_rules = [rule for rule in custom.values() if isinstance(rule, Rule)]
-    defaults = [name for name, entry in passes.items() if not entry.optional]
-    named: list[str] = []
-    for name in ["default"] if options.passes is None else options.passes:
-        named += defaults if name == "default" else [name]
-    everything = "simplify" in named
-
-    def wanted(name: str, by_default: bool = True) -> bool:
-        return (name in named or (everything and by_default)) and name not in options.skip
-
-    rules = [
-        rule
-        for rule in (*custom_rules, *RULES)
-        if wanted(rule.name, not rule.optional or options.target in rule.default_for)
-        and options.target in (rule.targets or [options.target])
-    ]
-    order = [name for name in named if name in passes]
-    if not everything and len(order) < len(named):
-        order.append("simplify")
-    chosen = [passes[name] for name in order if name not in options.skip]
-    return chosen, RuleSet(rules, filter(wanted, STEPS))
 
 
 def _run_pass(entry: Pass, context: Context, failed: set[Pass]) -> bool:

@@ -1,0 +1,1 @@
+"""Recognise what values are: layers, scalings, views, cuts, ranges. Nothing here rewrites."""

@@ -1,0 +1,1 @@
+"""Which passes run, in what order, and what comes before and after them."""

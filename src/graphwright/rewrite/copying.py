@@ -1,0 +1,68 @@
+"""Copy nodes and functions, with the private bodies that they own."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from graphwright.analysis import opsets
+from graphwright.analysis.calls import callee_attrs, is_direct_call, private_bodies
+from graphwright.ir import FuncRef, Function, Graph, Node, Value
+
+
+@dataclass
+class Copier:
+    """Copies nodes into a graph. Fill `values` and `nodes` first with what lies outside them."""
+
+    target: Graph
+    prefix: str = ""
+    values: dict[Value, Value] = field(default_factory=dict)
+    nodes: dict[Node, Node] = field(default_factory=dict)
+
+    def bind(self, old: Value, new: Value) -> None:
+        self.values[old] = new
+        self.nodes[old.node] = new.node
+
+    def copy(self, originals: Iterable[Node], clone_bodies: bool = True) -> list[Node]:
+        """Controls from nodes that are neither copied nor bound are dropped.
+
+        Without `clone_bodies` the copies take over the private bodies, so the originals must go.
+        """
+        pairs = [(old, self.target.add_copy(old, name=self.prefix + old.name)) for old in originals]
+        for old, new in pairs:
+            self.nodes[old] = new
+            self.values.update(zip(old.outputs, new.outputs))
+        for old, new in pairs:
+            if old.inputs:
+                self.target.set_inputs(new, [self.values[value] for value in old.inputs])
+            for before in old.controls:
+                if before in self.nodes:
+                    self.target.add_control(new, self.nodes[before])
+            if self.prefix and type(old.attrs.get("_class")) is tuple:
+                groups = (group.replace("loc:@", f"loc:@{self.prefix}") for group in old["_class"])
+                self.target.set_attrs(new, _class=tuple(groups))
+            if clone_bodies and (bodies := private_bodies(old)):
+                set_callees(new, [clone_function(body, private=True) for body in bodies])
+        return [new for _, new in pairs]
+
+
+def clone_function(function: Function, private: bool, name: str = "") -> Function:
+    clone = Function(function.module, name or function.name)
+    clone.attrs, clone.extra = function.attrs, function.extra
+    clone.declared_stateful, clone.private = function.declared_stateful, private
+    copier = Copier(clone)
+    copier.copy(node for node in function if node is not function.done)
+    for before in function.done.controls:
+        clone.add_control(clone.done, copier.nodes[before])
+    params, results = ([copier.nodes[n] for n in ns] for ns in (function.params, function.results))
+    clone.set_interface(params, results)
+    return function.module.add_function(clone)
+
+
+def set_callees(node: Node, bodies: Sequence[Function]) -> None:
+    graph, refs = node.graph, [FuncRef(body.name) for body in bodies]
+    if is_direct_call(node):
+        hints = {key: value for key, value in node.attrs.items() if key.startswith("_")}
+        graph.recast(node, bodies[0].name, bodies[0].signature, hints)
+    elif node.op in opsets.CASE:
+        graph.set_attrs(node, branches=tuple(refs))
+    else:
+        graph.set_attrs(node, **dict(zip(callee_attrs(node.op), refs, strict=True)))
