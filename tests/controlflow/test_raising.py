@@ -40,7 +40,7 @@ def test_independent_conditionals_on_one_predicate_share_an_if():
     def make(g):
         p, x = flag(g), g.feed(2)
         first, second = (tf.cond(p, lambda f=f: f(x), lambda: -x) for f in (tf.exp, tf.sin))
-        return tf.cond(p, lambda: first * second, lambda: first - second)
+        return tf.cond(p, lambda: first * second, lambda: first - second), first
 
     assert raised(make).ops["StatelessIf"] == 2
 
@@ -297,3 +297,42 @@ def test_a_variable_that_only_a_branch_writes_is_still_saved(tmp_path):
         )
         assert not V1_CONTROL_FLOW & set(count_ops(graph.as_graph_def()))
         assert [running.run("y:0", {"p:0": flip}) for flip in (False, True, False)] == [-5, -6, -6]
+
+
+def twice(x, flag, between=lambda x: x):
+    first = tf.cond(flag, lambda: tf.sin(x), lambda: x)
+    middle = between(first)
+    return first, tf.cond(flag, lambda: middle * middle + 1, lambda: tf.cos(middle))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "between", "ifs"),
+    [(slice(1, 2), lambda x: x, 1), (slice(2), lambda x: x, 2), (slice(1, 2), tf.exp, 2)],
+    ids=["back to back", "the first is an output", "an op in between"],
+)
+def test_conditionals_in_a_row_on_one_predicate_share_an_if(outputs, between, ifs):
+    def make(s):
+        return twice(s.feed([1.0, 2.0]), s.feed(True, False, dtype=bool), between)[outputs]
+
+    assert check(make).ops["StatelessIf"] == ifs
+
+
+def test_joined_conditionals_keep_their_effects_in_order():
+    def make(s):
+        x, flag = s.feed(1.0, 2.0, 3.0), s.feed(True, False, True, dtype=bool)
+        total = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="total")
+
+        def put(value):
+            with tf.control_dependencies(
+                [tf.raw_ops.AssignVariableOp(resource=total, value=value)]
+            ):
+                return tf.identity(value)
+
+        def get(value):
+            with tf.control_dependencies([tf.identity(value)]):
+                return tf.raw_ops.ReadVariableOp(resource=total, dtype=tf.float32)
+
+        first = tf.cond(flag, lambda: put(x * 2), lambda: put(x * 3))
+        return tf.cond(flag, lambda: get(first) + 1, lambda: get(first) - 1)
+
+    assert check(make).ops["If"] == 1

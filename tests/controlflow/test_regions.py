@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from oracle import check, check_graph, noise, tf
+from oracle import build, check, check_graph, noise, tf
 from tensorflow.python.framework import function
 from tensorflow.python.ops import cond_v2
+
+import graphwright
 
 
 def body_ops(optimized):
@@ -142,3 +144,15 @@ def test_lowering_converts_a_predicate_that_is_no_boolean(values, dtype):
         )
 
     assert not {"If", "StatelessIf"} & set(check(make, control_flow="v1").ops)
+
+
+def test_an_unknown_op_may_decide_whether_a_loop_goes_on():
+    before, outputs, _ = build(
+        lambda s: tf.while_loop(lambda i: i < 9, lambda i: i + 1, [s.feed(0.0)]), True
+    )
+    [cond] = [f for f in before.library.function if "cond" in f.signature.name]
+    [test] = [node for node in cond.node_def if node.op == "Less"]
+    test.op = "CustomLess"
+    cond.ret[cond.signature.output_arg[0].name] = f"{test.name}:z:0"
+    result = graphwright.optimize(before, outputs=outputs, strict=True)
+    assert result.after.ops["CustomLess"] == 1

@@ -7,6 +7,7 @@ import numpy as np
 from controlflow.programs import Program
 from functions.sketches import defun, gradient_of, traced
 from oracle import build, noise, session, tf
+from recurrent.networks import keras_lstm, rnn, sequences
 
 
 @dataclass
@@ -59,6 +60,35 @@ def layers(sketch):
     return [tf.tanh(heads[0]) * heads[1] * heads[2] @ weights[3]]
 
 
+def training_step(sketch):
+    """A loop that reads a reference, whose values may alias it, and an old saver's file name."""
+    rows = sketch.feed(noise(2, 3), noise(4, 3), shape=[None, 3])
+    scale = tf.get_variable("scale", initializer=noise(3), use_resource=False)
+    states = tf.scan(lambda state, row: tf.tanh(state * scale + row), rows, tf.ones(3))
+    return [tf.identity(tf.assign_sub(scale, tf.gradients(states, scale)[0]))]
+
+
+def recurrent_network(sketch):
+    return tf.nest.flatten(rnn(sequences(sketch, (6, 3), (2, 1)), [keras_lstm]))
+
+
+def sequence_layers(sketch):
+    x = sketch.feed(noise(2, 5, 4), shape=[None, 5, 4])
+    for seed in range(2):
+        flat = tf.reshape(x, [-1, 4]) @ noise(4, 4, seed=seed)
+        x = tf.nn.softmax(tf.reshape(flat, [-1, 5, 4]))
+    return [x]
+
+
+def twin_functions(sketch):
+    x = sketch.feed(noise(3))
+    twins = [
+        defun(name, tf.float32, noinline=True)(lambda x: tf.sin(x)) for name in ("One", "Other")
+    ]
+    variant = traced(lambda x: tf.cos(x), api_implements="cosine", api_preferred_device="CPU")
+    return [twins[0](x) + twins[1](x * x), variant(x)]
+
+
 MAKERS = {
     "v1 loop": (loop_with_gradients, False),
     "v2 loop": (loop_with_gradients, True),
@@ -67,6 +97,10 @@ MAKERS = {
     "effects": (effects, False),
     "calls": (calls, False),
     "layers": (layers, False),
+    "training step": (training_step, False),
+    "recurrent network": (recurrent_network, True),
+    "sequence layers": (sequence_layers, False),
+    "twin functions": (twin_functions, False),
 }
 
 

@@ -65,8 +65,17 @@ def assert_right(sample, out):
         assert_same(want, got)
 
 
-@pytest.mark.parametrize("name", MAKERS)
-def test_each_failure_is_undone_exactly(name, tmp_path, monkeypatch, record_property):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in MAKERS),
+        ("recurrent network", {"target": "cpu"}),
+        ("recurrent network", {"target": "onnx"}),
+        ("recurrent network", {"target": "cpu", "xla": "all"}),
+    ],
+    ids=str,
+)
+def test_each_failure_is_undone_exactly(name, options, tmp_path, monkeypatch, record_property):
     sample, fuse, run_pass = save(name, tmp_path), Fuse(monkeypatch), driver._run_pass
     injected = []
 
@@ -81,7 +90,7 @@ def test_each_failure_is_undone_exactly(name, tmp_path, monkeypatch, record_prop
         return context.log.passes[-1].changed
 
     monkeypatch.setattr(driver, "_run_pass", fail_everywhere_then_run)
-    graphwright.optimize(sample.path, tmp_path / "out.meta", **sample.names)
+    graphwright.optimize(sample.path, tmp_path / "out.meta", **sample.names, **options)
     assert "simplify" in injected
     record_property("faults", len(injected))
     print(f"{len(injected)} faults in {sorted(set(injected))}")

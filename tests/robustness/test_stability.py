@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from fuzz.generator import generate
+from oracle import V1_CONTROL_FLOW
 from robustness.samples import MAKERS, save
 from rules.notation import Case, build
 
@@ -76,3 +77,36 @@ def test_a_second_run_changes_no_random_graph():
         options = {"inputs": list(built.inputs), "outputs": built.outputs} | program.options
         once = graphwright.optimize(built.graph_def.SerializeToString(), strict=True, **options)
         assert graphwright.optimize(once.model, **options).model == once.model, str(program)
+
+
+def test_a_second_run_drops_the_saver_of_the_first_without_inputs_too(samples, tmp_path):
+    sample = samples["training step"]
+    first, second = (tmp_path / run / "out.meta" for run in "12")
+    for model, out in ((sample.path, first), (first, second)):
+        graphwright.optimize(model, out, outputs=sample.outputs, strict=True)
+    assert contents(first.parent) == contents(second.parent)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"target": target} for target in ("cpu", "xla", "tflite")),
+        {"target": "cpu", "xla": "all"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", MAKERS)
+def test_a_second_run_changes_nothing_with_other_options(samples, name, options, tmp_path):
+    sample, first, second = samples[name], tmp_path / "1/out.meta", tmp_path / "2/out.meta"
+    once = optimized(sample, sample.path, first, **options)
+    assert optimized(sample, first, second, **options) == once
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_a_second_lowering_gives_the_same_work(samples, name, tmp_path):
+    """Raising and lowering again gives the nodes other names, and may route them otherwise."""
+    sample, options = samples[name], {"control_flow": "v1", "strict": True}
+    once = graphwright.optimize(sample.path, tmp_path / "1.meta", **sample.names, **options)
+    twice = graphwright.optimize(once.path, tmp_path / "2.meta", **sample.names, **options)
+    changed = (twice.after.ops - once.after.ops) + (once.after.ops - twice.after.ops)
+    assert changed.keys() <= V1_CONTROL_FLOW | {"Identity", "NoOp"}

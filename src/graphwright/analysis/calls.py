@@ -11,6 +11,14 @@ MAX_NESTING = 100
 """How deep calls and control flow may nest."""
 
 
+CALLEE_ATTRS = {
+    **dict.fromkeys(opsets.PARTITIONED_CALL, ("f",)),
+    **dict.fromkeys(opsets.IF, ("then_branch", "else_branch")),
+    **dict.fromkeys(opsets.WHILE, ("cond", "body")),
+    **dict.fromkeys(opsets.CASE, ("branches",)),
+}
+
+
 def is_direct_call(node: Node) -> bool:
     return node.op in node.graph.module.library
 
@@ -27,22 +35,12 @@ def callees(node: Node) -> list[FuncRef]:
         return []
     if is_direct_call(node):
         bound = node.signature.attr_kinds
-        return [FuncRef(node.op, tuple(sorted(i for i in node.attrs.items() if i[0] in bound)))]
-    if not (names := callee_attrs(node.op)):
+        bindings = sorted(item for item in node.attrs.items() if item[0] in bound) if bound else ()
+        return [FuncRef(node.op, tuple(bindings))]
+    if not (names := CALLEE_ATTRS.get(node.op)):
         return []
-    refs = [node.get(name) for name in names]
-    refs = list(refs[0] or ()) if node.op in opsets.CASE else refs
-    return refs if all(isinstance(ref, FuncRef) for ref in refs) else []
-
-
-def callee_attrs(op: str) -> tuple[str, ...]:
-    if op in opsets.PARTITIONED_CALL:
-        return ("f",)
-    if op in opsets.IF:
-        return ("then_branch", "else_branch")
-    if op in opsets.WHILE:
-        return ("cond", "body")
-    return ("branches",) if op in opsets.CASE else ()
+    refs = [*(node.get("branches") or ())] if node.op in opsets.CASE else [*map(node.get, names)]
+    return refs if {*map(type, refs)} == {FuncRef} else []
 
 
 def arguments(node: Node) -> list[Value]:
@@ -53,9 +51,13 @@ def arguments(node: Node) -> list[Value]:
 def private_bodies(node: Node) -> list[Function]:
     """A node's callees if all of them are its own, and otherwise nothing."""
     library = node.graph.module.library
-    entries = [library.get(ref.name) for ref in callees(node)]
-    bodies = [entry for entry in entries if isinstance(entry, Function) and entry.private]
-    return bodies if len(bodies) == len(entries) else []
+    bodies = []
+    for ref in callees(node):
+        body = library.get(ref.name)
+        if not isinstance(body, Function) or not body.private:
+            return []
+        bodies.append(body)
+    return bodies
 
 
 def bodies_within(node: Node) -> list[Function]:
@@ -67,13 +69,14 @@ def bodies_within(node: Node) -> list[Function]:
 
 
 def is_marked_for_xla(node: Node) -> bool:
-    return any(node.attrs.get(mark) for mark in opsets.XLA_MARKS)
+    return any(map(node.attrs.get, opsets.XLA_MARKS))
 
 
 def referrers(graph: Graph) -> list[Node]:
     """The nodes that may name a function."""
-    ops = [op for op, nodes in graph.by_op.items() if nodes and may_name_function(op)]
-    return graph.find(ops) if ops else []
+    if "referrers" not in graph.memo:
+        graph.memo["referrers"] = graph.find(filter(may_name_function, graph.by_op))
+    return graph.memo["referrers"][:]
 
 
 def callers(graph: Graph) -> list[Node]:
@@ -88,7 +91,8 @@ def named_functions(node: Node) -> Iterator[str]:
     module = node.graph.module
     names = [node.op]
     for value in node.attrs.values():
-        names += [ref.name for ref in function_refs(value)]
-        if isinstance(value, Opaque):
+        if isinstance(value, FuncRef | tuple):
+            names += [ref.name for ref in function_refs(value)]
+        elif isinstance(value, Opaque):
             names += [name for name in module.library if name.encode() in value.encoded]
     return (name for name in names if name in module.library)

@@ -10,6 +10,7 @@ from graphwright.controlflow.dataflow import anchor
 from graphwright.controlflow.loop_form import arrange_loop
 from graphwright.controlflow.lowering import lower_graph
 from graphwright.ir import Effect, Function, Graph, Module, Node, ShapeAttr
+from graphwright.ir.traversal import reachable
 from graphwright.log import Log
 from graphwright.ops import Builder
 from graphwright.ops.consumers import CONSUMERS
@@ -128,6 +129,11 @@ def _give_controls_a_node(function: Function) -> None:
                     function.add_control(function.done, before)
             else:
                 _delay_result(result, controls)
+    done = function.done
+    earlier = reachable(n for before in done.controls for n in before.predecessors())
+    for before in [n for n in done.controls if n in earlier and not n.sealed]:
+        if own_effect(before) is Effect.PURE:  # a second run would find it redundant
+            function.remove_control(done, before)
 
 
 def _is_stateful(node: Node) -> bool:

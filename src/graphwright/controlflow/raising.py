@@ -11,6 +11,7 @@ from graphwright.controlflow.conditions import Conditions
 from graphwright.controlflow.dataflow import anchor, is_loop_merge
 from graphwright.controlflow.dead_branches import resolve_switches, shield_from_controls
 from graphwright.controlflow.frames import Frame, find_frames
+from graphwright.controlflow.joining import join_conditionals
 from graphwright.controlflow.legacy_arrays import upgrade_legacy_arrays
 from graphwright.controlflow.loops import raise_loop
 from graphwright.controlflow.triggers import replace_triggers
@@ -118,7 +119,7 @@ def _raise_conditionals(graph: Graph, chosen: NodeFilter, log: Log) -> None:
         return merge not in tried and chosen(merge)
 
     while graph.find(opsets.V1_CONTROL_FLOW):
-        conditions = _normalized_conditions(graph)
+        conditions = _normalized_conditions(graph, chosen)
         entries = Entries(graph, lenient=True)
         groups = innermost_groups(conditions, Entries(graph), wanted)
         if not groups:
@@ -136,7 +137,7 @@ def _raise_conditionals(graph: Graph, chosen: NodeFilter, log: Log) -> None:
         _retire_switches(graph)
 
 
-def _normalized_conditions(graph: Graph) -> Conditions:
+def _normalized_conditions(graph: Graph, chosen: NodeFilter) -> Conditions:
     """Conditions, once needless Switches, triggers and the controls of Merges are rewritten."""
     journal = graph.module.journal
     while True:
@@ -150,6 +151,8 @@ def _normalized_conditions(graph: Graph) -> Conditions:
             replace_triggers(graph, conditions)
         if journal.edits == edits:
             resolve_switches(graph, conditions.decided)
+        if journal.edits == edits:
+            join_conditionals(graph, conditions, chosen)
         if journal.edits == edits:
             return conditions
 

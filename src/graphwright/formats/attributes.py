@@ -25,6 +25,7 @@ _FIELD_OF_TYPE = {
     FuncRef: "func",
     AttrVariable: "placeholder",
 }
+_CACHED = (DType, int, bool, str, ShapeAttr, tuple)
 
 
 def decode_attrs(entries: Iterable[Buffer]) -> dict[str, Any]:
@@ -39,8 +40,8 @@ def encode_attrs(tag: int, attrs: Attrs) -> list[Buffer]:
             continue
         if isinstance(value, Tensor):
             pieces += _entry(tag, key, wire.nest(_TENSOR, encode_tensor(value)))
-        elif isinstance(value, DType | int | str):
-            pieces += _encode_cached(tag, key, value)
+        elif (kind := type(value[0] if type(value) is tuple and value else value)) in _CACHED:
+            pieces += _encode_cached(tag, key, value, kind.__name__)
         else:
             pieces += _entry(tag, key, [_encode_value(value)])
     return pieces
@@ -70,8 +71,9 @@ def _decode_entry(entry: Buffer) -> tuple[str, Any]:
 _decode_cached = lru_cache(maxsize=4096)(_decode_entry)
 
 
-@lru_cache(maxsize=4096, typed=True)
-def _encode_cached(tag: int, key: str, value: Any) -> list[Buffer]:
+@lru_cache(maxsize=4096)
+def _encode_cached(tag: int, key: str, value: Any, kind: str) -> list[Buffer]:
+    """`kind` keeps apart what Python takes for equal, as 1 and True."""
     return _entry(tag, key, [_encode_value(value)])
 
 

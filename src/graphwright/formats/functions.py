@@ -7,14 +7,14 @@ from typing import Any
 from graphwright.errors import ModelError
 from graphwright.formats import messages, wire
 from graphwright.formats.attributes import decode_attrs, decode_value, encode_attrs
-from graphwright.formats.nodes import NodeReader, encode_node, output_of
+from graphwright.formats.nodes import Kinds, NodeReader, encode_node, output_of
 from graphwright.formats.wire import Buffer
 from graphwright.ir import Argument, Function, Module, Node, Signature, Value, dtypes
 from graphwright.ir.attributes import Attrs, function_refs
 from graphwright.ir.function import DONE, PARAM, RESULT
 from graphwright.ir.node import LABELS
 from graphwright.ir.traversal import by_name, canonical_order
-from graphwright.ir.verify import type_mismatch
+from graphwright.ir.verify import type_mismatch, vouch_for
 from graphwright.ops.signatures import may_name_function
 
 _SIGNATURE, _NODE, _FUNCTION_ATTR = wire.tag_of(1), wire.tag_of(3), wire.tag_of(5)
@@ -47,11 +47,22 @@ def decode_signature(proto: Any) -> Signature:
 class EncodedFunction:
     """A FunctionDef as it was read. Each part is decoded when first needed."""
 
-    def __init__(self, encoded: Buffer) -> None:
+    def __init__(self, encoded: Buffer, kinds: Kinds) -> None:
         self.encoded = encoded
+        self.kinds = kinds
+        """Shared by a library, whose functions mostly hold the same kinds of node."""
+
+    @cached_property
+    def parts(self) -> list[tuple[int, Any]]:
+        return list(wire.fields(self.encoded))
+
+    @cached_property
+    def nodes(self) -> list[list[tuple[int, Any]]]:
+        """The fields of each NodeDef."""
+        return [[*wire.fields(node)] for node in self._parts(_NODE)]
 
     def _parts(self, wanted: int) -> Iterator[Buffer]:
-        return (payload for tag, payload in wire.fields(self.encoded) if tag == wanted)
+        return (payload for tag, payload in self.parts if tag == wanted)
 
     @cached_property
     def signature(self) -> Signature:
@@ -77,8 +88,7 @@ class EncodedFunction:
         """Each node's op, and the functions that attributes name."""
         ops, names = [], []
         with wire.decoding(f"Function {self.signature.name!r}"):
-            for node in self._parts(_NODE):
-                parts = list(wire.fields(node))
+            for parts in self.nodes:
                 ops += [op := wire.text(dict(parts).get(_NODE_OP, b""))]
                 if may_name_function(op):
                     attrs = decode_attrs(payload for tag, payload in parts if tag == _NODE_ATTR)
@@ -106,14 +116,13 @@ class _BodyReader:
 
     def read(self) -> Function:
         function = self.function
-        parts = list(wire.fields(self.source.encoded))
+        parts = self.source.parts
         rest = [wire.field(*part) for part in parts if part[0] not in (_NODE, _FUNCTION_ATTR)]
         header = messages.parse("FunctionDef", b"".join(rest))
         params = list(self._params(header))
-        reader = NodeReader(function, self.bindings)
-        for tag, payload in parts:
-            if tag == _NODE:
-                reader.add(payload)
+        reader = NodeReader(function, self.bindings, None if self.bindings else self.source.kinds)
+        for fields in self.source.nodes:
+            reader.add(fields)
         for misfit in reader.connect(self._resolve):
             function.disown(misfit)
         function.set_interface(params, list(self._results(header)))
@@ -126,6 +135,7 @@ class _BodyReader:
         for field in ("ret", "control_ret", "arg_attr", "resource_arg_unique_id"):
             header.ClearField(field)
         function.extra = header.SerializeToString(deterministic=True)
+        vouch_for(function)
         return function
 
     def _params(self, header: Any) -> Iterator[Node]:
@@ -133,8 +143,10 @@ class _BodyReader:
         for index, (argument, proto) in enumerate(
             zip(signature.inputs, header.signature.input_arg)
         ):
-            entries = wire.fields(header.arg_attr[index].SerializeToString(deterministic=True))
-            attrs = decode_attrs(payload for tag, payload in entries if tag == _ARG_ATTR)
+            attrs = {}
+            if index in header.arg_attr:
+                entries = wire.fields(header.arg_attr[index].SerializeToString(deterministic=True))
+                attrs = decode_attrs(payload for tag, payload in entries if tag == _ARG_ATTR)
             if index in header.resource_arg_unique_id:
                 attrs[_RESOURCE_ID] = header.resource_arg_unique_id[index]
             values = self.arguments[argument.name] = []
@@ -151,6 +163,8 @@ class _BodyReader:
             values = self._resolve(header.ret.get(argument.name, ""))
             for position, dtype in enumerate(types):
                 name = _flat_name(argument, position)
+                if values[position].dtype is dtypes.unknown:  # only this tells what it is
+                    values[position].dtype = dtype
                 result = self.function.new_result(name, values[position], dtype)
                 result.extra = _argument_extra(proto)
                 if problem := type_mismatch(result):
@@ -170,6 +184,9 @@ class _BodyReader:
             labels = tuple(dict.fromkeys([*node.get(LABELS, ()), label]))
             self.function.set_attrs(node, **{LABELS: labels})
             return [output_of(node, labels.index(label))]
+        first = node.signature.outputs[0] if node.outputs else None
+        if first and not first.is_list and label == f"{first.name}:0":  # by far the commonest case
+            return node.outputs[:1]
         if node not in self.outputs:
             self.outputs[node] = dict(zip(node.output_labels(), node.outputs))
         if ":" in label:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from graphwright.formats import messages, wire
 from graphwright.formats.functions import EncodedFunction, encode_function
-from graphwright.formats.nodes import NodeReader, encode_node, output_of
+from graphwright.formats.nodes import Kinds, NodeReader, encode_node, output_of
 from graphwright.formats.wire import Buffer
 from graphwright.ir import Function, Graph, Module, Signature, Value
 from graphwright.ir.traversal import canonical_order
@@ -29,7 +29,7 @@ def decode_graph(encoded: Buffer, custom_ops: Mapping[str, Signature] | None = N
                     module.producer = messages.parse("VersionDef", payload).producer
         reader = NodeReader(module.main)
         for node in nodes:
-            reader.add(node)
+            reader.add(wire.fields(node))
     for misfit in reader.connect(lambda name: [find_value(module.main, name)]):
         module.main.disown(misfit)
     return module
@@ -55,9 +55,10 @@ def find_value(graph: Graph, name: str) -> Value:
 def _decode_library(module: Module, encoded: Buffer) -> None:
     gradients, registered = dict(module.gradients), dict(module.registered_gradients)
     extra = module.library_extra or b""
+    kinds: Kinds = {}
     for tag, payload in wire.fields(encoded):
         if tag == _FUNCTION:
-            function = EncodedFunction(payload)
+            function = EncodedFunction(payload, kinds)
             module.library[function.signature.name] = function
         elif tag == _GRADIENT:
             gradient = messages.parse("GradientDef", payload)

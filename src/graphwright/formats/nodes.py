@@ -1,7 +1,7 @@
 """NodeDefs to and from nodes: the part that graphs and function bodies share."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from graphwright.errors import ModelError
 from graphwright.formats import wire
@@ -26,21 +26,26 @@ class _Kind(NamedTuple):
     output_types: list[DType]
 
 
+Kinds: TypeAlias = dict[tuple[Buffer, ...], _Kind]
+
+
 class NodeReader:
     """Adds NodeDefs to a graph in two steps, since a node may name one that comes later."""
 
-    def __init__(self, graph: Graph, bindings: Attrs | None = None) -> None:
+    def __init__(
+        self, graph: Graph, bindings: Attrs | None = None, kinds: Kinds | None = None
+    ) -> None:
         self.graph = graph
         self._bindings = bindings
-        self._kinds: dict[tuple[Buffer, ...], _Kind] = {}
+        self._kinds = {} if kinds is None else kinds
         self._unconnected: list[tuple[Node, list[str], list[DType]]] = []
 
-    def add(self, encoded: Buffer) -> None:
+    def add(self, fields: Iterable[tuple[int, Any]]) -> None:
         name = device = ""
         extra = b""
         inputs: list[str] = []
         op_and_attrs: list[Buffer] = [b""]
-        for tag, payload in wire.fields(encoded):
+        for tag, payload in fields:
             if tag == _ATTR:
                 op_and_attrs.append(payload)
             elif tag == _INPUT:
@@ -91,11 +96,13 @@ class NodeReader:
         return f" in function {self.graph.name!r}" if self.graph.name else ""
 
     def _kind(self, key: tuple[Buffer, ...]) -> _Kind:
-        if any(type(part) is memoryview for part in key):  # hashing would read a whole weight
+        if memoryview in map(type, key):  # hashing would read a whole weight
             return self._decode_kind(key)
-        if key not in self._kinds:
-            self._kinds[key] = self._decode_kind(key)
-        return self._kinds[key]
+        if (kind := self._kinds.get(key)) is None:
+            kind = self._decode_kind(key)
+            if kind.op not in self.graph.module.library:  # a pass may change a function's types
+                self._kinds[key] = kind
+        return kind
 
     def _decode_kind(self, key: tuple[Buffer, ...]) -> _Kind:
         module = self.graph.module

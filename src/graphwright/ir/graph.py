@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,7 @@ class Graph:
         """Nodes that are new, or whose inputs or facts changed, since the worklist last looked."""
         self.released: dict[Node, None] = {}
         """Nodes that lost a user since then."""
-        self.by_op: dict[str, dict[Node, None]] = {}
+        self.by_op: defaultdict[str, dict[Node, None]] = defaultdict(dict)
         self.memo: dict[str, Any] = {}
         """What analyses have found out since the last edit."""
         self._suffixes: dict[str, int] = {}
@@ -50,8 +51,11 @@ class Graph:
 
     def find(self, ops: Iterable[str]) -> list[Node]:
         """The nodes of these ops, in order of creation."""
-        by_op = self.by_op
-        return sorted([node for op in ops if op in by_op for node in by_op[op]], key=_id)
+        found: list[Node] = []
+        for op in self.by_op.keys() & ops:
+            found += self.by_op[op]
+        found.sort(key=_id)
+        return found
 
     def unique_name(self, wanted: str) -> str:
         return free_name(wanted, self.nodes, self._suffixes)
@@ -71,11 +75,15 @@ class Graph:
         extra: bytes = b"",
     ) -> Node:
         """Add a node, under `name` if that is free. `ops.Builder` is the convenient way."""
-        node = Node(self, self.module.next_id(), self.unique_name(name), op, signature, attrs)
+        if name in self.nodes:
+            name = self.unique_name(name)
+        node = Node(self, self.module.next_id(), name, op, signature, attrs)
         node.device = device
         node.extra = extra
-        node.outputs = [Value(node, index, dtype) for index, dtype in enumerate(output_types)]
-        self._attach(node, list(inputs), dict.fromkeys(controls))
+        outputs = node.outputs
+        for dtype in output_types:
+            outputs.append(Value(node, len(outputs), dtype))
+        self._attach(node, [*inputs], dict.fromkeys(controls) if controls else node.controls)
         self._record(self._detach, node)
         return node
 
@@ -235,9 +243,11 @@ class Graph:
 
     def _attach(self, node: Node, inputs: list[Value], controls: dict[Node, None]) -> None:
         self.nodes[node.name] = node
-        self.by_op.setdefault(node.op, {})[node] = None
-        node.alive, node.controls = True, controls
-        self._set_inputs(node, inputs)
+        self.by_op[node.op][node] = None
+        node.alive, node.inputs, node.controls = True, inputs, controls
+        for slot, value in enumerate(inputs):
+            value.uses[node, slot] = None
+        self.touched[node] = None
         for before in controls:
             before.followers[node] = None
 
@@ -254,7 +264,7 @@ class Graph:
     ) -> None:
         del self.by_op[node.op][node]
         node.op, node.signature, node.attrs, node.extra = op, signature, attrs, extra
-        self.by_op.setdefault(op, {})[node] = None
+        self.by_op[op][node] = None
         self.touched[node] = None
 
     def _set_outputs(self, node: Node, outputs: list[Value]) -> None:

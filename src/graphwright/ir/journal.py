@@ -9,7 +9,7 @@ _Answer = TypeVar("_Answer")
 
 class Journal:
     def __init__(self) -> None:
-        self._entries: list[tuple[Any, ...]] = []
+        self._entries: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
         self._depth = 0
         self._memo: dict[object, tuple[int, Any]] = {}
         self.edits = 0
@@ -19,7 +19,7 @@ class Journal:
         """Note how to take back the edit that was just made."""
         self.edits += 1
         if self._depth:
-            self._entries.append((undo, *arguments))
+            self._entries.append((undo, arguments))
 
     def assign(self, owner: object, field: str, value: Any) -> None:
         """Set a field, undoably."""
@@ -33,7 +33,7 @@ class Journal:
 
     def roll_back(self, mark: tuple[int, int]) -> None:
         while len(self._entries) > mark[0]:
-            undo, *arguments = self._entries.pop()
+            undo, arguments = self._entries.pop()
             undo(*arguments)
         self.edits = mark[1]
         self._memo.clear()
@@ -52,6 +52,15 @@ class Journal:
             self._depth -= 1
             if not self._depth:
                 self._entries.clear()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For building a function that nothing refers to yet, which needs no taking back."""
+        depth, self._depth = self._depth, 0
+        try:
+            yield
+        finally:
+            self._depth = depth
 
     def until_next_edit(self, key: object, compute: Callable[[], _Answer]) -> _Answer:
         """Remember an answer about the model for as long as nothing changes."""

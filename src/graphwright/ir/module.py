@@ -65,7 +65,8 @@ class Module:
             return entry
         if entry.is_template:
             return None
-        function = self.library[name] = entry.instantiate(self, name, {})
+        with self.journal.paused():
+            function = self.library[name] = entry.instantiate(self, name, {})
         self.journal.record(self.library.__setitem__, name, entry)
         return function
 

@@ -154,10 +154,9 @@ class Node:
         return self.signature.defaults[name]
 
     def get(self, name: str, default: Any = None) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            return default
+        if name in self.attrs:
+            return self.attrs[name]
+        return default if self.signature is None else self.signature.defaults.get(name, default)
 
     @property
     def output(self) -> Value:
@@ -178,7 +177,9 @@ class Node:
 
     def predecessors(self) -> list[Node]:
         """The nodes behind its inputs and controls, possibly with repeats."""
-        nodes = [value.node for value in self.inputs]
+        nodes = []
+        for value in self.inputs:  # a hot path: for so few items a comprehension is slower
+            nodes.append(value.node)
         if self.controls:
             nodes += self.controls
         return nodes

@@ -30,12 +30,16 @@ def topological(
     """The nodes, each after those of them that it needs. Back edges of v1 loops do not count."""
     if isinstance(nodes, Graph):
         if "order" not in nodes.memo:
-            nodes.memo["order"] = topological(list(nodes))
+            nodes.memo["order"] = topological(sorted(nodes.nodes.values(), key=attrgetter("id")))
         return nodes.memo["order"][:]
     waiting = set(nodes)
     order: list[Node] = []
     open_nodes: set[Node] = set()
     for root in nodes:
+        if root in waiting and waiting.isdisjoint(needs(root)):  # by far the commonest case
+            waiting.remove(root)
+            order.append(root)
+            continue
         stack = [root]
         while stack:
             node = stack[-1]

@@ -16,18 +16,26 @@ def verify(graph: Graph) -> None:
     if "verified" in graph.memo:
         return
     for node in topological(graph):
-        for before in node.predecessors():
+        for before in node.controls:
             if not before.alive or before.graph is not graph:
-                raise BrokenGraphError(f"{node} needs {before}, which is not in {graph}")
+                raise BrokenGraphError(f"{node} follows {before}, which is not in {graph}")
         for value in node.inputs:
-            outputs = value.node.outputs
+            before, outputs = value.node, value.node.outputs
+            if not before.alive or before.graph is not graph:
+                raise BrokenGraphError(f"{node} reads {before}, which is not in {graph}")
             if value.index >= len(outputs) or outputs[value.index] is not value:
-                raise BrokenGraphError(f"{node} reads an output that {value.node} no longer has")
+                raise BrokenGraphError(f"{node} reads an output that {before} no longer has")
         if problem := type_mismatch(node):
             raise BrokenGraphError(f"{node} in {graph} {problem}")
     for node in graph.pinned:
         if not node.alive:
             raise BrokenGraphError(f"{node} must stay in {graph} but is gone")
+    graph.memo["verified"] = True
+
+
+def vouch_for(graph: Graph) -> None:
+    """Spare the verifier a graph whose edges and types were checked as it was read."""
+    topological(graph)  # finds a cycle
     graph.memo["verified"] = True
 
 
@@ -45,7 +53,7 @@ def type_mismatch(node: Node) -> str | None:
     if len(wanted) != len(node.inputs):
         return f"has {len(node.inputs)} inputs but takes {len(wanted)}"
     for slot, (dtype, value) in enumerate(zip(wanted, node.inputs)):
-        if not accepts(dtype, value.dtype):
+        if dtype is not value.dtype and not accepts(dtype, value.dtype):
             return f"takes {dtype} as input {slot} but is given {value.dtype}"
     return None
 

@@ -15,6 +15,7 @@ from graphwright.ir import Array, DType, Node, ShapeAttr, Tensor, Value, dtypes
 from graphwright.ir.shapes import is_static, static_sizes
 from graphwright.item.item import Entry, Item
 from graphwright.item.selection import find_input, nodes_run_by
+from graphwright.item.variables import nodes_in_use
 from graphwright.ops import Builder
 from graphwright.ops.facts import infer
 from graphwright.options import Options
@@ -51,7 +52,9 @@ def open_inputs(item: Item, options: Options) -> None:
             if node.signature is not None and node.output not in main.feeds:
                 recast(node, "Identity", T=node["dtype"])
     else:
-        main.feed(*(node.output for node in main.find(["PlaceholderWithDefault"]) if node.has_uses))
+        in_use = nodes_in_use(item)
+        optional = main.find(["PlaceholderWithDefault"])
+        main.feed(*(node.output for node in optional if node.has_uses and node in in_use))
 
 
 def _is_input(value: Value) -> bool:

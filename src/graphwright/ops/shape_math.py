@@ -31,6 +31,8 @@ def merge(*shapes: PartialShape) -> PartialShape:
 
 
 def broadcast(*shapes: PartialShape) -> PartialShape:
+    if shapes and shapes.count(shapes[0]) == len(shapes):  # by far the commonest case
+        return None if shapes[0] is None else [*shapes[0]]
     known = [shape[::-1] for shape in shapes if shape is not None]
     if len(known) < len(shapes):
         return None

@@ -35,7 +35,8 @@ def make_private(node: Node, counts: Mapping[str, int] | None = None) -> bool:
             bodies.append(body)
         else:
             bodies.append(clone_function(body, private=True))
-    set_callees(node, bodies)
+    if bodies != shared:
+        set_callees(node, bodies)
     return True
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from graphwright.analysis import opsets
-from graphwright.analysis.calls import callee_attrs, is_direct_call, private_bodies
+from graphwright.analysis.calls import CALLEE_ATTRS, is_direct_call, private_bodies
 from graphwright.ir import FuncRef, Function, Graph, Node, Value
 
 
@@ -26,12 +26,15 @@ class Copier:
 
         Without `clone_bodies` the copies take over the private bodies, so the originals must go.
         """
-        pairs = [(old, self.target.add_copy(old, name=self.prefix + old.name)) for old in originals]
-        for old, new in pairs:
-            self.nodes[old] = new
+        pairs = []
+        for old in originals:
+            is_ready = all(map(self.values.__contains__, old.inputs))
+            inputs = map(self.values.__getitem__, old.inputs) if is_ready else ()
+            new = self.nodes[old] = self.target.add_copy(old, inputs, name=self.prefix + old.name)
+            pairs.append((old, new))
             self.values.update(zip(old.outputs, new.outputs))
         for old, new in pairs:
-            if old.inputs:
+            if len(new.inputs) < len(old.inputs):
                 self.target.set_inputs(new, [self.values[value] for value in old.inputs])
             for before in old.controls:
                 if before in self.nodes:
@@ -65,4 +68,4 @@ def set_callees(node: Node, bodies: Sequence[Function]) -> None:
     elif node.op in opsets.CASE:
         graph.set_attrs(node, branches=tuple(refs))
     else:
-        graph.set_attrs(node, **dict(zip(callee_attrs(node.op), refs, strict=True)))
+        graph.set_attrs(node, **dict(zip(CALLEE_ATTRS[node.op], refs, strict=True)))

@@ -56,6 +56,17 @@ class Engine:
             if node in graph.touched or (self._may_merge(node) and self._expressions.twin(node)):
                 self._push(node)
         self._requeue()
+        edits = None
+        while self._queue and edits != graph.module.journal.edits:
+            edits = graph.module.journal.edits
+            self._drain(must_stop)
+            # An edit anywhere upstream can make a control edge redundant.
+            for node in graph.nodes.values() if edits != graph.module.journal.edits else ():
+                if node.controls:
+                    self._push(node)
+
+    def _drain(self, must_stop: Callable[[], bool]) -> None:
+        graph = self.graph
         while self._queue and not must_stop():
             node = heapq.heappop(self._queue)[2]
             self._queued.remove(node)

@@ -80,7 +80,29 @@ def splice(
 
 
 def replace_with_body(site: Node, body: Function, arguments: Sequence[Value]) -> None:
-    replace_with_values(site, *splice(body, site, arguments, site.predecessors()))
+    if not _needs_no_order(site, body, arguments):
+        replace_with_values(site, *splice(body, site, arguments, site.predecessors()))
+        return
+    copier = Copier(site.graph, f"{site.name}/", dict(zip(body.param_values, arguments)))
+    copier.copy(node for node in body if node.op not in (PARAM, RESULT, DONE))
+    for output, value in zip(site.outputs, body.result_values, strict=True):
+        site.graph.replace_uses(output, copier.values[value])
+    site.graph.remove(site)
+
+
+def _needs_no_order(site: Node, body: Function, arguments: Sequence[Value]) -> bool:
+    """Whether the body is pure, and its one result waits for all that the call does."""
+    if site.controls or site.followers or site.device or len(body.results) != 1:
+        return False
+    if site.inputs != arguments or any(value.dtype.is_ref for value in arguments):
+        return False
+    needed = reachable(body.results)
+    if len(needed) < len(body) - 1 or body.results[0].inputs[0].node.op == PARAM:
+        return False
+    return all(
+        not node.controls and (node.op == PARAM or own_effect(node) is Effect.PURE)
+        for node in needed
+    )
 
 
 def replace_with_values(site: Node, values: Sequence[Value], end: Node) -> None:

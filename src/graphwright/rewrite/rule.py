@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from graphwright.analysis.opsets import Ops, op_set
 from graphwright.ir import Node
 from graphwright.ops import Builder
 from graphwright.ops.consumers import lacks
@@ -44,6 +45,7 @@ class Rule:
     effectful: bool
     late: bool
     default_for: Collection[Target]
+    fed_by: frozenset[str]
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -60,6 +62,7 @@ def rule(
     effectful: bool = False,
     late: bool = False,
     default_for: Collection[Target] = (),
+    fed_by: Ops = "",
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Make a rule of a function. Its docstring's first line describes it to users.
 
@@ -76,11 +79,12 @@ def rule(
     effectful: the root may have an effect, which the rule takes responsibility for.
     late: its result would hide patterns, so it waits until nothing else is left to do.
     default_for: the targets for which an optional rule runs unasked.
+    fed_by: ops that one of the root's first inputs must come from. It saves trying a broad pattern.
     """
 
     def make(function: Callable[..., Any]) -> Rule:
         summary = (function.__doc__ or "").strip().partition("\n")[0]
         needs = math, targets, changes_gradient, optional, effectful, late, default_for
-        return Rule(function.__name__, summary, patterns, function, *needs)
+        return Rule(function.__name__, summary, patterns, function, *needs, op_set(fed_by))
 
     return make

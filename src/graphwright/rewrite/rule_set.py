@@ -44,6 +44,7 @@ class RuleSet:
                 candidate
                 for pattern, candidate in self._for_op(node.op)
                 if could_match(pattern, sources)
+                and (not candidate.rule.fed_by or candidate.rule.fed_by & dict(sources).keys())
                 and (not floats or options.allows(candidate.rule.math))
             ]
         return self._by_kind[kind]

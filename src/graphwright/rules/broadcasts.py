@@ -10,12 +10,13 @@ from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, 
 x, y, sizes, axes, inner = captures("x y sizes axes inner")
 
 _FILLED = op_set("Fill ZerosLike OnesLike")
+_REPEATING = op_set(_FILLED, "BroadcastTo Tile")
 _HIGHEST_BROADCAST_RANK = 5
 
 
 def _is_repetition(value: Value) -> bool:
     """Whether a value is a smaller one, broadcast."""
-    node = made_by(value, _FILLED, "BroadcastTo Tile")
+    node = made_by(value, _REPEATING)
     if node is None or value.dtype.kind in ("S", ""):
         return False
     if node.op == "Fill":
@@ -54,7 +55,7 @@ def _is_worth_dropping(value: Value) -> bool:
     return fits_kernels and len(value.uses) <= 2 and all(map(is_elementwise, value.users))
 
 
-@rule(any_of(BINARY, "SelectV2"))
+@rule(any_of(BINARY, "SelectV2"), fed_by=_REPEATING)
 def broadcast_implicitly(b: RuleBuilder, node: Node) -> Value | None:
     """An op that broadcasts its operands reads the small value behind a Fill or a Tile."""
     for slot, value in enumerate(node.inputs):
@@ -84,7 +85,7 @@ def select_with_broadcasting(b: RuleBuilder, node: Node) -> Value | None:
     return None if small == node.inputs else b.SelectV2(*small)
 
 
-@rule(any_of(UNARY, BINARY, "Cast"), math="safe")
+@rule(any_of(UNARY, BINARY, "Cast"), math="safe", fed_by=_REPEATING)
 def compute_before_broadcast(b: RuleBuilder, node: Node) -> Value | None:
     """An elementwise op on a filled or tiled tensor runs on the small value behind it."""
     large = [value for value in node.inputs if value.shape != ()]

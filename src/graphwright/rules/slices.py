@@ -192,7 +192,7 @@ def _hoisted(split: Node, function: Node) -> Node | None:
     return None
 
 
-@rule(any_of(UNARY)(x), math="safe")
+@rule(any_of(UNARY)(x), math="safe", fed_by=SPLITS)
 def split_after_function(b: RuleBuilder, node: Node, x: Value) -> Value | None:
     """A function that is applied to each part of a split is applied once, before it."""
     split = made_by(x, SPLITS)

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphwright.analysis.opsets import ACTIVATIONS, ADD, BATCH_NORMS, BIAS_ADDS, LAYERS
+from graphwright.analysis.opsets import (
+    ACTIVATIONS,
+    ADD,
+    BATCH_NORMS,
+    BIAS_ADDS,
+    LAYERS,
+    PLAIN_VIEWS,
+    op_set,
+)
 from graphwright.idioms.layers import Layer, is_channels_first
 from graphwright.idioms.scalings import AFFINE, Affine, affine_of, per_channel
 from graphwright.idioms.values import made_by, scalar_of, solely_made_by
@@ -21,6 +29,7 @@ x, y, bias, inner = captures("x y bias inner")
 _any_affine = any_of(AFFINE)
 _any_layer = any_of(LAYERS)
 
+_LAYER_ENDS = op_set(LAYERS, BIAS_ADDS, PLAIN_VIEWS, "BatchToSpaceND")
 _SCALE_RANGE = 2.0**40
 """Beyond this, scaled weights could leave the range of a float where the results did not."""
 _LARGEST_OFFSET = 256
@@ -68,7 +77,7 @@ def _fits(numbers: Array, value: Value) -> bool:
     return bool((np.abs(numbers) <= np.finfo(value.dtype.numpy).max).all())
 
 
-@rule(_any_affine, math="safe")
+@rule(_any_affine, math="safe", fed_by=_LAYER_ENDS)
 def fold_into_layer(b: RuleBuilder, node: Node) -> Value | None:
     """A batch norm, scale or shift goes into the weights and the bias of the layer before it."""
     found = next(filter(None, map(_output_behind, node.inputs[:2])), None)
@@ -167,7 +176,7 @@ def add_as_bias(b: RuleBuilder, inner: Node, bias: Value) -> Value | None:
     return layer.add_bias(b, inner.output, bias)
 
 
-@rule(any_of(ACTIVATIONS)(x), math="safe")
+@rule(any_of(ACTIVATIONS)(x), math="safe", fed_by=_LAYER_ENDS)
 def activate_before_reshape(b: RuleBuilder, node: Node, x: Value) -> Value | None:
     """An activation moves up beside its layer's bias, where TensorFlow can fuse it."""
     found = _output_behind(x)
@@ -198,7 +207,7 @@ def merge_biases(b: RuleBuilder, node: Node, inner: Node) -> Value | None:
     return b.like(kept, inner_affine.x, total)
 
 
-@rule(_any_affine, math="safe")
+@rule(_any_affine, math="safe", fed_by=AFFINE)
 def fold_into_batch_norm(b: RuleBuilder, node: Node) -> Value | None:
     """A batch norm that stays takes in the scales and shifts before and after it."""
     inner = next((made for v in node.inputs[:2] if (made := made_by(v, AFFINE))), None)

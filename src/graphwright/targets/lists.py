@@ -49,8 +49,15 @@ def separate_lists(module: Module) -> None:
     for scope in scopes(module):
         graph = scope.graph
         for creator in graph.find(CREATORS):
-            for user, slot in [] if creator.sealed else list(creator.output.uses)[1:]:
-                copy = graph.add_copy(creator, creator.inputs, creator.controls)
+            uses = list(creator.output.uses)
+            if creator.sealed or len(uses) < 2:
+                continue
+            # Named for their users, so that a second run finds the same names.
+            names = [f"{user.name.lstrip('#')}/list_{slot}" for user, slot in uses]
+            if creator not in graph.pinned:
+                graph.rename(creator, names[0])
+            for (user, slot), name in zip(uses[1:], names[1:]):
+                copy = graph.add_copy(creator, creator.inputs, creator.controls, name)
                 graph.set_input(user, slot, copy.output)
 
 

@@ -46,7 +46,7 @@ def describe_reads(family: Family) -> None:
             continue
         if node.op == "TensorListStack" and isinstance(contents.length, int):
             node.graph.set_attrs(node, num_elements=contents.length)
-        if is_static(contents.shape):
+        if is_static(contents.shape) and node.inputs[-1].elements != contents.shape:
             shape = Builder(node.graph, node.name).constant(np.array(contents.shape, np.int32))
             node.graph.set_input(node, len(node.inputs) - 1, shape)
 
