@@ -49,11 +49,12 @@ def separate_lists(module: Module) -> None:
     for scope in scopes(module):
         graph = scope.graph
         for creator in graph.find(CREATORS):
-            uses = list(creator.output.uses)
+            uses = sorted(creator.output.uses, key=lambda use: (use[0].name, use[1]))
             if creator.sealed or len(uses) < 2:
                 continue
             # Named for their users, so that a second run finds the same names.
-            names = [f"{user.name.lstrip('#')}/list_{slot}" for user, slot in uses]
+            users = [user.name.lstrip("#") for user, _ in uses]
+            names = [f"{user}/{creator.op}_{number}" for number, user in enumerate(users)]
             if creator not in graph.pinned:
                 graph.rename(creator, names[0])
             for (user, slot), name in zip(uses[1:], names[1:]):
