@@ -10,7 +10,6 @@ from graphwright.ops.signatures import may_name_function
 MAX_NESTING = 100
 """How deep calls and control flow may nest."""
 
-
 CALLEE_ATTRS = {
     **dict.fromkeys(opsets.PARTITIONED_CALL, ("f",)),
     **dict.fromkeys(opsets.IF, ("then_branch", "else_branch")),

@@ -8,7 +8,8 @@ from graphwright.analysis.opsets import ADD, BATCH_NORMS, CONVOLUTIONS, Ops, op_
 from graphwright.ir import Array, Node, Tensor, Value
 from graphwright.ir.tensor import single_value
 from graphwright.ops import lookup
-from graphwright.ops.shape_math import broadcast, constant_ints
+from graphwright.ops.index_vectors import constant_ints
+from graphwright.ops.shape_math import broadcast
 from graphwright.options import Target
 from graphwright.rewrite import any_of
 from graphwright.rewrite.folding import freed_bytes

@@ -10,7 +10,7 @@ from graphwright.idioms.values import (
 from graphwright.ir import Node, Size, Value
 from graphwright.ir.shapes import product
 from graphwright.ops import Builder
-from graphwright.ops.shape_math import constant_ints
+from graphwright.ops.index_vectors import constant_ints
 from graphwright.ops.strided import Kind, strided_steps
 from graphwright.rewrite import RuleBuilder
 from graphwright.rewrite.pattern import is_transparent

@@ -1,30 +1,16 @@
 """Read shapes, sizes and indices from integer values that are known only in part."""
 
-from graphwright.ir import Dim, Size, Value
-from graphwright.ir.shapes import PartialShape, product
+from collections.abc import Iterable
+
+from graphwright.ir import Size, Value
+from graphwright.ir.shapes import PartialShape
 from graphwright.ops.registry import ShapeError
-from graphwright.ops.shape_math import Sizes
+from graphwright.ops.shape_math import Sizes, count, require, require_rank
 
 MAX_ITEMS = 4096
 """No longer vector is read item by item."""
 
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise ShapeError(problem)
-
-
-def require_rank(value: Value, *ranks: int) -> None:
-    require(value.rank is None or value.rank in ranks, "an input has the wrong rank")
-
-
-def count(value: Value) -> Size | None:
-    """How many elements a value has."""
-    return None if value.shape is None else product(value.shape)
-
-
-def size_at(value: Value, axis: int) -> Size | None:
-    return None if value.shape is None else value.shape[axis]
+_MOST_INTS = 1 << 20
 
 
 def flat_items(value: Value) -> Sizes | None:
@@ -65,30 +51,29 @@ def as_partial_shape(vector: Value) -> PartialShape:
     return items and [None if is_negative(item) else item for item in items]
 
 
-def total(sizes: Sizes) -> Size | None:
-    """A sum of sizes. Symbolic ones add up only if they are multiples of one another."""
-    result: Size = 0
-    for size in sizes:
-        if size is None:
-            return None
-        if isinstance(result, int) and isinstance(size, int):
-            result += size
-        elif result == 0 or size == 0:
-            result = result or size
-        elif isinstance(result, int) or isinstance(size, int) or result.symbols != size.symbols:
-            return None
-        else:
-            result = Dim(result.factor + size.factor, size.symbols)
+def constant_ints(value: Value) -> list[int] | None:
+    """All the items of a constant, flattened, unless it is far too long to hold sizes or axes."""
+    tensor = value.const
+    return None if tensor is None or tensor.size > _MOST_INTS else tensor.array.ravel().tolist()
+
+
+def constant_int(value: Value) -> int | None:
+    """The item of a constant that has just one."""
+    return value.const.array.item() if value.const is not None and value.const.size == 1 else None
+
+
+def known_items(value: Value, count: int) -> Sizes:
+    """What is known of the items of an integer scalar or vector that must have `count`."""
+    items: Iterable[Size | None] = value.elements or constant_ints(value) or [None] * count
+    result = list(items)
+    if len(result) != count:
+        raise ShapeError(f"{value} must have {count} items")
     return result
 
 
-def chain(*shapes: PartialShape) -> Sizes | None:
-    """The axes of several shapes, one after another."""
-    if any(shape is None for shape in shapes):
-        return None
-    return [size for shape in shapes for size in shape or ()]
-
-
-def axes_from(shape: PartialShape, start: int) -> PartialShape:
-    require(shape is None or len(shape) >= start, "an input has too few axes")
-    return None if shape is None else shape[start:]
+def known_size(value: Value) -> Size | None:
+    """What is known of an integer scalar that gives a size."""
+    [size] = known_items(value, 1)
+    if isinstance(size, int) and size < 0:
+        raise ShapeError(f"{value} must not be negative")
+    return size

@@ -1,17 +1,14 @@
 """What shape functions share. None is an unknown size, or an unknown rank."""
 
-from collections.abc import Iterable
 from functools import reduce
 from itertools import zip_longest
 from typing import TypeAlias
 
-from graphwright.ir import Node, Size, Value
-from graphwright.ir.shapes import PartialShape
+from graphwright.ir import Dim, Node, Size, Value
+from graphwright.ir.shapes import PartialShape, product
 from graphwright.ops.registry import ShapeError
 
 Sizes: TypeAlias = list[Size | None]
-
-_MOST_INTS = 1 << 20
 
 
 def merge_sizes(*sizes: Size | None) -> Size | None:
@@ -64,34 +61,6 @@ def axis_index(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def constant_ints(value: Value) -> list[int] | None:
-    """All the items of a constant, flattened, unless it is far too long to hold sizes or axes."""
-    tensor = value.const
-    return None if tensor is None or tensor.size > _MOST_INTS else tensor.array.ravel().tolist()
-
-
-def constant_int(value: Value) -> int | None:
-    """The item of a constant that has just one."""
-    return value.const.array.item() if value.const is not None and value.const.size == 1 else None
-
-
-def known_items(value: Value, count: int) -> Sizes:
-    """What is known of the items of an integer scalar or vector that must have `count`."""
-    items: Iterable[Size | None] = value.elements or constant_ints(value) or [None] * count
-    result = list(items)
-    if len(result) != count:
-        raise ShapeError(f"{value} must have {count} items")
-    return result
-
-
-def known_size(value: Value) -> Size | None:
-    """What is known of an integer scalar that gives a size."""
-    [size] = known_items(value, 1)
-    if isinstance(size, int) and size < 0:
-        raise ShapeError(f"{value} must not be negative")
-    return size
-
-
 def same_shape(node: Node, first: Value, *others: Value) -> PartialShape:
     """The shape function of an op whose output is shaped like its first input."""
     return first.shape
@@ -99,3 +68,50 @@ def same_shape(node: Node, first: Value, *others: Value) -> PartialShape:
 
 def scalar_shape(node: Node, *inputs: Value) -> PartialShape:
     return ()
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ShapeError(problem)
+
+
+def require_rank(value: Value, *ranks: int) -> None:
+    require(value.rank is None or value.rank in ranks, "an input has the wrong rank")
+
+
+def count(value: Value) -> Size | None:
+    """How many elements a value has."""
+    return None if value.shape is None else product(value.shape)
+
+
+def size_at(value: Value, axis: int) -> Size | None:
+    return None if value.shape is None else value.shape[axis]
+
+
+def total(sizes: Sizes) -> Size | None:
+    """A sum of sizes. Symbolic ones add up only if they are multiples of one another."""
+    result: Size = 0
+    for size in sizes:
+        if size is None:
+            return None
+        if isinstance(result, int) and isinstance(size, int):
+            result += size
+        elif result == 0 or size == 0:
+            result = result or size
+        elif isinstance(result, int) or isinstance(size, int) or result.symbols != size.symbols:
+            return None
+        else:
+            result = Dim(result.factor + size.factor, size.symbols)
+    return result
+
+
+def chain(*shapes: PartialShape) -> Sizes | None:
+    """The axes of several shapes, one after another."""
+    if any(shape is None for shape in shapes):
+        return None
+    return [size for shape in shapes for size in shape or ()]
+
+
+def axes_from(shape: PartialShape, start: int) -> PartialShape:
+    require(shape is None or len(shape) >= start, "an input has too few axes")
+    return None if shape is None else shape[start:]

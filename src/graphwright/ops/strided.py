@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from graphwright.ir import Dim, Node, Size
 from graphwright.ir.shapes import PartialShape, quotient
-from graphwright.ops.index_vectors import require, vector_items
+from graphwright.ops.index_vectors import vector_items
 from graphwright.ops.registry import ShapeError
-from graphwright.ops.shape_math import Sizes
+from graphwright.ops.shape_math import Sizes, require
 
 _MASK_BITS = 31
 

@@ -14,7 +14,7 @@ from graphwright.idioms.layers import Layer, is_channels_first
 from graphwright.ir import Array, Graph, Node, Value
 from graphwright.ir.shapes import product, static_sizes
 from graphwright.ops import Builder
-from graphwright.ops.shape_math import constant_ints
+from graphwright.ops.index_vectors import constant_ints
 from graphwright.passes.context import Context
 from graphwright.rewrite.component import is_movable
 from graphwright.rewrite.cse import essential_attrs

@@ -7,7 +7,7 @@ from graphwright.idioms.values import either_way, filling, fits_into, is_afforda
 from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.shapes import is_static
 from graphwright.ir.tensor import compact
-from graphwright.ops.index_vectors import count
+from graphwright.ops.shape_math import count
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
 
 x, y, z, c, inner = captures("x y z c inner")

@@ -12,7 +12,7 @@ from graphwright.idioms.views import behind_views, replay, view_as
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import is_static, static_sizes
 from graphwright.ir.tensor import compact
-from graphwright.ops.shape_math import constant_int, constant_ints
+from graphwright.ops.index_vectors import constant_int, constant_ints
 from graphwright.ops.strided import strided_steps
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule
 

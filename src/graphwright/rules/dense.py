@@ -9,7 +9,7 @@ from graphwright.idioms.values import solely_made_by
 from graphwright.idioms.views import view_as
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import product
-from graphwright.ops.shape_math import constant_ints
+from graphwright.ops.index_vectors import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
 
 x, y = captures("x y")

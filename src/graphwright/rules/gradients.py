@@ -4,8 +4,8 @@ from graphwright.analysis.opsets import REDUCTIONS
 from graphwright.idioms.values import NATIVE, fits_into, made_by, same_shape
 from graphwright.idioms.views import same_count
 from graphwright.ir import Dim, Node, Size, Value
-from graphwright.ops.index_vectors import count, flat_items
-from graphwright.ops.shape_math import Sizes
+from graphwright.ops.index_vectors import flat_items
+from graphwright.ops.shape_math import Sizes, count
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
 
 x, y, axes, target, whole, total, rest = captures("x y axes target whole total rest")

@@ -6,7 +6,7 @@ from graphwright.analysis.opsets import ADD, op_set
 from graphwright.idioms.values import made_by, scalar_of
 from graphwright.ir import Node, Value
 from graphwright.ir.tensor import compact
-from graphwright.ops.shape_math import constant_ints
+from graphwright.ops.index_vectors import constant_ints
 from graphwright.rewrite import RuleBuilder, any_of, captures, const, op, rule, sole
 
 x, axes, mean, centred, squares, residue, scale, offset = captures(

@@ -3,8 +3,8 @@
 from graphwright.idioms.values import filling, made_by, same_shape
 from graphwright.idioms.views import viewed
 from graphwright.ir import Node, Size, Value, dtypes
-from graphwright.ops.index_vectors import count, flat_items
-from graphwright.ops.shape_math import constant_int
+from graphwright.ops.index_vectors import constant_int, flat_items
+from graphwright.ops.shape_math import count
 from graphwright.rewrite import RuleBuilder, any_of, captures, op, rule
 
 x, indices, segments, shape, target, mask = captures("x indices segments shape target mask")

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import static_sizes
-from graphwright.ops.shape_math import constant_ints
+from graphwright.ops.index_vectors import constant_ints
 from graphwright.rewrite import RuleBuilder, captures, const, op, rule
 from graphwright.rewrite.pattern import is_transparent
 

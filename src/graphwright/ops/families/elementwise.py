@@ -9,7 +9,7 @@ import numpy as np
 
 from graphwright.ir import Array, Node, Value, dtypes
 from graphwright.ir.shapes import PartialShape
-from graphwright.ops.families import size_arithmetic as sizes
+from graphwright.ops import size_arithmetic as sizes
 from graphwright.ops.gradients import elementwise as gradients
 from graphwright.ops.guards import (
     decline_if,

@@ -4,14 +4,9 @@ from collections.abc import Callable
 
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import PartialShape
+from graphwright.ops.index_vectors import known_items, known_size
 from graphwright.ops.registry import declare
-from graphwright.ops.shape_math import (
-    Sizes,
-    known_items,
-    known_size,
-    same_shape,
-    with_rank,
-)
+from graphwright.ops.shape_math import Sizes, same_shape, with_rank
 
 
 def _positive(sizes: Sizes) -> Sizes:

@@ -8,17 +8,9 @@ from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import PartialShape, product, quotient
 from graphwright.ops.gradients import layers, no_gradient
 from graphwright.ops.guards import decline_if, require_finite, require_full_precision
+from graphwright.ops.index_vectors import constant_ints, known_items
 from graphwright.ops.registry import ShapeError, declare
-from graphwright.ops.shape_math import (
-    Sizes,
-    broadcast,
-    constant_ints,
-    known_items,
-    merge,
-    merge_sizes,
-    same_shape,
-    with_rank,
-)
+from graphwright.ops.shape_math import Sizes, broadcast, merge, merge_sizes, same_shape, with_rank
 
 
 def _channel_axis(node: Node, rank: int) -> int:

@@ -3,9 +3,9 @@
 from graphwright.ir import Effect, Node, Value
 from graphwright.ir.shapes import PartialShape
 from graphwright.ops.gradients import no_gradient
-from graphwright.ops.index_vectors import as_shape, chain, size_at
+from graphwright.ops.index_vectors import as_shape, known_size
 from graphwright.ops.registry import declare
-from graphwright.ops.shape_math import known_size, same_shape
+from graphwright.ops.shape_math import chain, same_shape, size_at
 
 
 def _requested_shape(node: Node, shape: Value, *_: Value) -> PartialShape:

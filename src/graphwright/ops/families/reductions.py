@@ -7,7 +7,6 @@ import numpy as np
 
 from graphwright.ir import Array, Node, Size, Value
 from graphwright.ir.shapes import PartialShape, product
-from graphwright.ops.families.size_arithmetic import in_range, multiply
 from graphwright.ops.gradients import layers
 from graphwright.ops.guards import (
     decline_if,
@@ -17,15 +16,10 @@ from graphwright.ops.guards import (
     require_ordered,
     require_real,
 )
+from graphwright.ops.index_vectors import constant_ints, known_size
 from graphwright.ops.registry import ShapeError, declare
-from graphwright.ops.shape_math import (
-    Sizes,
-    axis_index,
-    constant_ints,
-    known_size,
-    same_shape,
-    scalar_shape,
-)
+from graphwright.ops.shape_math import Sizes, axis_index, same_shape, scalar_shape
+from graphwright.ops.size_arithmetic import in_range, multiply
 
 Axes = tuple[int, ...]
 

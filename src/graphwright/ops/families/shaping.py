@@ -10,11 +10,9 @@ from graphwright.ir.shapes import PartialShape, product, quotient
 from graphwright.ops.gradients import moving, no_gradient
 from graphwright.ops.index_vectors import (
     as_shape,
-    count,
     flat_items,
     is_negative,
-    require,
-    require_rank,
+    known_size,
     scalar_item,
     vector_items,
 )
@@ -24,7 +22,9 @@ from graphwright.ops.shape_math import (
     Sizes,
     axis_index,
     broadcast,
-    known_size,
+    count,
+    require,
+    require_rank,
     same_shape,
     scalar_shape,
 )

@@ -11,17 +11,23 @@ from graphwright.ir.tensor import compact
 from graphwright.ops.gradients import moving
 from graphwright.ops.index_vectors import (
     as_shape,
-    count,
     is_negative,
-    require,
-    require_rank,
+    known_items,
     scalar_item,
-    total,
     vector_items,
 )
 from graphwright.ops.movers import ALL, declare_mover, on_constants
 from graphwright.ops.registry import declare
-from graphwright.ops.shape_math import Sizes, axis_index, known_items, merge, merge_sizes
+from graphwright.ops.shape_math import (
+    Sizes,
+    axis_index,
+    count,
+    merge,
+    merge_sizes,
+    require,
+    require_rank,
+    total,
+)
 from graphwright.ops.strided import Kind, Step, resolve_steps
 
 

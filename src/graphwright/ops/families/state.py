@@ -5,9 +5,9 @@ from graphwright.ir.shapes import PartialShape
 from graphwright.ops.families.forwarding import declared_shape, legacy_declared_shape
 from graphwright.ops.families.gathering import gather_nd_shape, gather_shape
 from graphwright.ops.gradients import unchanged
-from graphwright.ops.index_vectors import chain, count
+from graphwright.ops.index_vectors import known_size
 from graphwright.ops.registry import declare
-from graphwright.ops.shape_math import known_size, same_shape, scalar_shape
+from graphwright.ops.shape_math import chain, count, same_shape, scalar_shape
 
 
 def _name_pair(node: Node, *_: Value) -> PartialShape:

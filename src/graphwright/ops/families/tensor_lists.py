@@ -8,17 +8,18 @@ from collections.abc import Callable
 
 from graphwright.ir import Contents, Node, Size, Value
 from graphwright.ir.shapes import PartialShape, join
-from graphwright.ops.index_vectors import (
-    as_partial_shape,
+from graphwright.ops.index_vectors import as_partial_shape, constant_ints, known_size, scalar_item
+from graphwright.ops.registry import declare
+from graphwright.ops.shape_math import (
     axes_from,
     chain,
     count,
-    scalar_item,
+    merge,
+    merge_sizes,
+    scalar_shape,
     size_at,
     total,
 )
-from graphwright.ops.registry import declare
-from graphwright.ops.shape_math import constant_ints, known_size, merge, merge_sizes, scalar_shape
 
 
 def _element(handle: Value) -> PartialShape:

@@ -3,16 +3,9 @@
 from graphwright.ir import Node, Value
 from graphwright.ir.shapes import PartialShape
 from graphwright.ops.gradients import no_gradient
-from graphwright.ops.index_vectors import (
-    as_partial_shape,
-    as_shape,
-    axes_from,
-    chain,
-    is_negative,
-    vector_items,
-)
+from graphwright.ops.index_vectors import as_partial_shape, as_shape, is_negative, vector_items
 from graphwright.ops.registry import declare
-from graphwright.ops.shape_math import merge, same_shape, with_rank
+from graphwright.ops.shape_math import axes_from, chain, merge, same_shape, with_rank
 
 
 def _join_shape(node: Node, *parts: Value) -> PartialShape:

@@ -7,7 +7,8 @@ import numpy as np
 
 from graphwright.ir import Dim, Node, Size, Value
 from graphwright.ir.shapes import product, quotient
-from graphwright.ops.shape_math import Sizes
+from graphwright.ops.index_vectors import flat_items, is_negative
+from graphwright.ops.shape_math import Sizes, total
 
 Item: TypeAlias = Size | None
 
@@ -18,7 +19,7 @@ def itemwise(combine: Callable[[Item, Item], Item]) -> Callable[..., Sizes | Non
     def elements(node: Node, x: Value, y: Value) -> Sizes | None:
         if x.elements is None and y.elements is None:
             return None
-        left, right = (_items(value) for value in (x, y))
+        left, right = (flat_items(value) for value in (x, y))
         if left is None or right is None:
             return None
         if len(left) == 1:
@@ -30,13 +31,6 @@ def itemwise(combine: Callable[[Item, Item], Item]) -> Callable[..., Sizes | Non
     return elements
 
 
-def _items(value: Value) -> Sizes | None:
-    if value.elements is not None:
-        return list(value.elements)
-    count = None if value.shape is None else product(value.shape)
-    return [None] * count if isinstance(count, int) else None
-
-
 def in_range(item: Item, value: Value) -> Item:
     """Forget an item that would wrap around in the value's type."""
     limits = np.iinfo(value.dtype.numpy)
@@ -45,11 +39,7 @@ def in_range(item: Item, value: Value) -> Item:
 
 
 def add(a: Item, b: Item) -> Item:
-    if a == 0 or b == 0:
-        return b if a == 0 else a
-    if isinstance(a, Dim) and isinstance(b, Dim) and a.symbols == b.symbols:
-        return Dim(a.factor + b.factor, a.symbols)
-    return a + b if isinstance(a, int) and isinstance(b, int) else None
+    return total([a, b])
 
 
 def subtract(a: Item, b: Item) -> Item:
@@ -63,7 +53,7 @@ def subtract(a: Item, b: Item) -> Item:
 def multiply(a: Item, b: Item) -> Item:
     if isinstance(a, int) and isinstance(b, int):
         return a * b
-    return None if _is_negative(a) or _is_negative(b) else product([a, b])
+    return None if is_negative(a) or is_negative(b) else product([a, b])
 
 
 def floor_divide(a: Item, b: Item) -> Item:
@@ -90,7 +80,3 @@ def _at_most(a: Item, b: Item) -> bool:
     if isinstance(a, Dim):
         return isinstance(b, Dim) and a.symbols == b.symbols and a.factor <= b.factor
     return a is not None and b is not None and a <= (b if isinstance(b, int) else 0)
-
-
-def _is_negative(item: Item) -> bool:
-    return isinstance(item, int) and item < 0
