@@ -2,11 +2,12 @@
 
     python benchmarks/corpus.py SHARED RESULTS
 
-SHARED holds corpus/ and judge/. Each run's figures go to RESULTS as JSON, and a run whose file is
+SHARED holds corpus/ and judge/. Each run's figures go to RESULTS, and a run whose file is
 there already is not repeated. Time nothing else meanwhile: all of it takes about half an hour.
 """
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -62,6 +63,24 @@ def print_speeds(latencies, firsts):
     print_row("**Geometric mean**", *(statistics.geometric_mean(c.values()) for c in columns))
 
 
+def scaling(shared, results, name, *arguments):
+    """For each shape of graph, the seconds and megabytes at 100,000 nodes."""
+    path = results / f"{name}.txt"
+    if not path.exists():
+        command = [sys.executable, shared / "judge" / "scale.py", *arguments]
+        path.write_text(subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout)
+    found = re.findall(r"(\w+): .* then ([\d.]+) s and (\d+) MB", path.read_text())
+    return {shape: (float(seconds), int(megabytes)) for shape, seconds, megabytes in found}
+
+
+def print_scaling(ours, theirs):
+    print_row("Graph", "Seconds", "Grappler's", "Ratio", "MB", "Grappler's")
+    print_row("---", *["--:"] * 5)
+    for shape, (seconds, megabytes) in ours.items():
+        other, memory = theirs[shape]
+        print_row(shape, f"{seconds}", f"{other}", seconds / other, f"{megabytes}", f"{memory}")
+
+
 def chart(latencies):
     """Horizontal bars of latency over the original's, as SVG."""
     left, scale, bar, top = 200, 440, 9, 44
@@ -113,6 +132,8 @@ def main(shared, results):
     print()
     print_speeds(latencies, ratios(runs["portable"], "first_seconds", "original"))
     (results / "latency.svg").write_text(chart(latencies))
+    print()
+    print_scaling(scaling(shared, results, "scale"), scaling(shared, results, "peer", "--peer"))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A seeded generator of nested control flow, with effects, TensorArrays and gradients."""
 
 import random
+from functools import partial
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -20,6 +21,7 @@ class Program:
         self.inputs = [sketch.feed(*(noise(3, seed=4 * k + i) for i in range(4))) for k in (0, 1)]
         self.rows = sketch.feed(noise(2, 3), noise(1, 3), noise(4, 3), shape=[None, 3])
         self.statements = [self.arithmetic, self.cond, self.case, self.loop, self.scan, self.array]
+        self.statements += [self.conds_in_a_row] * 3 * (seed % 3 == 1)
         self.handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[3], shared_name="total")
         self.reference = tf.raw_ops.VariableV2(shape=[3], dtype=tf.float32)
         self.effects = [self.write, self.read, self.check] * effects
@@ -64,6 +66,14 @@ class Program:
 
     def cond(self, a, b, depth):
         return tf.cond(self.predicate(a), *[lambda: self.block(a, b, depth)] * 2)
+
+    def conds_in_a_row(self, a, b, depth):
+        """On one predicate, and with one result in the end: those can be joined."""
+        predicate = self.predicate(a) & self.flags[0]
+        for _ in range(self.random.randint(1, 2)):
+            a, b = tf.cond(predicate, *[partial(self.block, a, b, depth)] * 2)
+        a = tf.cond(predicate, *[lambda: tf.multiply(*self.block(a, b, depth))] * 2)
+        return a, tf.sin(a)
 
     def case(self, a, b, depth):
         def branch():
