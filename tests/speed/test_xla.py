@@ -71,6 +71,14 @@ def test_every_loader_runs_a_compiled_loop(tmp_path, loader):
     assert_same(v1_loader(before, X), loader(tmp_path / "out", X))
 
 
+def test_loops_that_start_from_equal_lists_get_calls_of_their_own():
+    def make(sketch):
+        x = batches(sketch)
+        return recur(x) + recur(x, tf.sin)
+
+    assert len(compiled(check(make, True, xla="loops"))) == 2
+
+
 def asserted(h):
     with tf.control_dependencies([tf.Assert(tf.size(h) < 10, [h])]):
         return tf.identity(h)

@@ -6,6 +6,7 @@ from graphwright.analysis.inference import analyse, analyse_graph
 from graphwright.ir import Node
 from graphwright.ops import lookup
 from graphwright.passes.context import Context
+from graphwright.targets.lists import separate_lists
 from graphwright.xla.convolutions import spell_out_convolutions, spells_out_convolutions
 from graphwright.xla.regions import Unit, compile_region, find_regions
 from graphwright.xla.support import Support
@@ -20,6 +21,8 @@ def xla_regions(context: Context) -> None:
     main, options, log = context.module.main, context.options, context.log
     if options.xla in (None, "none"):
         return
+    if options.xla == "loops":  # loops in calls of their own can run side by side
+        separate_lists(context.module)
     analyse_graph(main)
     compilable = Support(main, options).compilable
     allowed = {node for node in compilable if node.op != "Const" and node not in main.pinned}
