@@ -17,9 +17,8 @@ def join_conditionals(graph: Graph, conditions: Conditions, chosen: Callable[[No
     by_predicate: dict[object, list[Node]] = {}
     for node in graph.find(["Merge"]):
         if node in conditions.predicates:
-            by_predicate.setdefault(
-                (conditions.predicates[node], conditions.of_node[node]), []
-            ).append(node)
+            key = conditions.predicates[node], conditions.of_node[node]
+            by_predicate.setdefault(key, []).append(node)
     for merges in by_predicate.values():
         inner = [merge for merge in merges if _only_splits_again(merge, conditions)]
         if len(inner) == len(merges) - 1 and all(map(chosen, merges)):

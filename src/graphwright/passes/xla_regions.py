@@ -37,9 +37,8 @@ def xla_regions(context: Context) -> None:
         call = compile_region(nodes)
         if spells_out_convolutions(options):
             analyse(call)
-            log.rewrites["spell_out_convolutions"] += sum(
-                map(spell_out_convolutions, bodies_within(call))
-            )
+            if count := sum(map(spell_out_convolutions, bodies_within(call))):
+                log.rewrites["spell_out_convolutions"] += count
         log.rewrites["xla_regions"] += 1
     for loop in main.find(opsets.WHILE) if options.xla != "small-ops" else ():
         log.declined["xla_regions", loop.name] = (

@@ -80,7 +80,7 @@ def splice(
 
 
 def replace_with_body(site: Node, body: Function, arguments: Sequence[Value]) -> None:
-    if not _needs_no_order(site, body, arguments):
+    if _needs_order(site, body, arguments):
         replace_with_values(site, *splice(body, site, arguments, site.predecessors()))
         return
     copier = Copier(site.graph, f"{site.name}/", dict(zip(body.param_values, arguments)))
@@ -90,19 +90,17 @@ def replace_with_body(site: Node, body: Function, arguments: Sequence[Value]) ->
     site.graph.remove(site)
 
 
-def _needs_no_order(site: Node, body: Function, arguments: Sequence[Value]) -> bool:
-    """Whether the body is pure, and its one result waits for all that the call does."""
+def _needs_order(site: Node, body: Function, arguments: Sequence[Value]) -> bool:
+    """False if the body is pure, and its one result waits for all that the call did."""
     if site.controls or site.followers or site.device or len(body.results) != 1:
-        return False
+        return True
     if site.inputs != arguments or any(value.dtype.is_ref for value in arguments):
-        return False
+        return True
     needed = reachable(body.results)
     if len(needed) < len(body) - 1 or body.results[0].inputs[0].node.op == PARAM:
-        return False
-    return all(
-        not node.controls and (node.op == PARAM or own_effect(node) is Effect.PURE)
-        for node in needed
-    )
+        return True
+    inner = (node for node in needed if node.op != PARAM)
+    return any(node.controls or own_effect(node) is not Effect.PURE for node in inner)
 
 
 def replace_with_values(site: Node, values: Sequence[Value], end: Node) -> None:

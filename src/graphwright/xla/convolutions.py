@@ -79,8 +79,8 @@ def _as_taps(b: Builder, layer: Layer) -> Value | None:
 def _margins(layer: Layer) -> Array | None:
     """The zeros around a depthwise convolution's input, if its taps give the same for any input."""
     node, x, (height, width, _, multiplier) = layer.node, layer.x, layer.sizes
-    _, down, across, _ = strides = node["strides"]
-    if multiplier != 1 or height * width > _MOST_TAPS or strides != (1, across, down, 1):
+    _, stride, *_ = strides = node["strides"]
+    if multiplier != 1 or height * width > _MOST_TAPS or strides != (1, stride, stride, 1):
         return None
     weights = own_weights(layer.weights, node)
     if weights is None or not np.isfinite(compact(weights)).all():
