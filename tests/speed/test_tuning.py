@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,7 +12,10 @@ from oracle import assert_same, build, noise, run
 
 import graphwright
 from graphwright import cli
+from graphwright.log import Log
+from graphwright.options import Options
 from graphwright.tuning import tuner
+from graphwright.tuning.choices import Choices
 from graphwright.tuning.outcome import Race
 from graphwright.tuning.worker import Worker
 
@@ -117,6 +121,17 @@ def test_a_wrong_candidate_loses_even_if_only_another_size_shows_it(rig, monkeyp
     rig({None: 2.0, 0: 2.0, 1: 1.0})
     found = verdicts(graphwright.optimize(model(), outputs="y", tune=True, feeds=FEEDS).tuning)
     assert (found[""], found["--xla all"], found["--xla loops"]) == ("kept", "failed", "same model")
+
+
+def test_what_is_left_out_is_tried_with_xla_and_without():
+    log = Log(rewrites=Counter(parallel_layers=1))
+    choices, tried = Choices(Options(), holds_variables=False), []
+    for options in choices:
+        tried.append(choices.flags(options))
+        if tried[-1] in ("", "--xla all"):
+            choices.lead(options, log)
+    assert tried[:3] == ["", "--skip parallel_layers", "--xla all"]
+    assert tried[-1] == "--xla all --skip parallel_layers"
 
 
 def test_the_budget_ends_the_search(rig, monkeypatch):

@@ -15,7 +15,7 @@ _MAY_NOT_PAY = (
 
 
 class Choices:
-    """Each challenger differs from the leader of the moment in one thing, the likeliest first."""
+    """Each challenger changes one thing. Those that need no compiling come first."""
 
     def __init__(self, asked: Options, holds_variables: bool) -> None:
         self._asked, self._holds_variables = asked, holds_variables
@@ -29,17 +29,22 @@ class Choices:
         asked = self._asked
         yield asked
         has_block_kernels = asked.target == "cpu" and "recurrent" in self._applied
-        if asked.xla is None and asked.suits_xla:
-            for xla in ("all", "loops", "small-ops"):
-                yield replace(self._leader, xla=xla)
+        yield from self._omissions()
         if has_block_kernels:
             yield replace(asked, target="portable")
-        for names in _MAY_NOT_PAY:
-            if applied := [name for name in names if name in self._applied]:
-                yield replace(self._leader, skip=[*self._leader.skip, *applied])
+        if asked.xla is None and asked.suits_xla:
+            for xla in ("all", "loops", "small-ops"):
+                yield replace(asked, xla=xla)
+            if self._leader.xla:  # what pays without XLA says little of what pays with it
+                yield from self._omissions()
         if asked.weights == "auto" and self._holds_variables:
             has_variables = "weights" in self._applied
             yield replace(self._leader, weights="constants" if has_variables else "variables")
+
+    def _omissions(self) -> Iterator[Options]:
+        for names in _MAY_NOT_PAY:
+            if applied := [name for name in names if name in self._applied]:
+                yield replace(self._leader, skip=[*self._leader.skip, *applied])
 
     def flags(self, options: Options) -> str:
         """What to add to the user's command to get these options."""

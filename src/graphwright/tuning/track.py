@@ -75,7 +75,6 @@ class Track:
         """Time both in turns. Each goes first as often as the other."""
         for path in {leader, challenger} - self._loaded.keys():
             self._load(path, self._reference.original if path is None else self._read(path))
-            self._time(path)
         end = time.perf_counter() + seconds
         rounds: list[tuple[float, float]] = []
         while len(rounds) < 2 * _FEWEST_ROUNDS or time.perf_counter() < end:
@@ -102,8 +101,10 @@ class Track:
         return session
 
     def _time(self, path: Path | None) -> float:
+        """The second of two runs: in the first, the caches still hold the other model."""
         session, calls = self._loaded[path]
-        start = time.perf_counter()
-        for call in calls:
-            session.run(*call)
+        for _ in range(2):
+            start = time.perf_counter()
+            for call in calls:
+                session.run(*call)
         return time.perf_counter() - start
