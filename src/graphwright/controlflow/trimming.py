@@ -80,18 +80,26 @@ def _bypass(output: Value, value: Value) -> None:
         node.graph.replace_uses(output, same)
 
 
-def _live_variables(node: Node, cond: Function, body: Function) -> list[int]:
-    """Those that the condition, an effect or a user needs, and those that these need."""
+def needed_across_steps(
+    body: Function, roots: list[Node], without: Node | None = None
+) -> dict[Node, None]:
+    """What these nodes of a loop body need, in this step and in the earlier ones."""
     result_of = dict(zip(body.params, body.results))
 
-    def needs(current: Node) -> list[Node]:
-        return [result_of[current]] if current in result_of else current.predecessors()
+    def sources(node: Node) -> list[Node]:
+        before = [result_of[node]] if node in result_of else node.predecessors()
+        return [other for other in before if other is not without]
 
+    return reachable(roots, sources)
+
+
+def _live_variables(node: Node, cond: Function, body: Function) -> list[int]:
+    """Those that the condition, an effect or a user needs, and those that these need."""
     roots = [body.done, *_writes(body)]
     for param, tested, output in zip(body.params, cond.params, node.outputs):
         if output.uses or tested.output.uses:
             roots.append(param)
-    needed = reachable(roots, needs)
+    needed = needed_across_steps(body, roots)
     return [index for index, param in enumerate(body.params) if param in needed]
 
 

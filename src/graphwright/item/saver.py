@@ -97,6 +97,6 @@ def _restore_and_read(b: Builder, node: Node, values: list[Value]) -> tuple[Node
 
 def _no_place_for(names: list[str]) -> OutputError:
     return OutputError(
-        f"A GraphDef has no place for the values of variables, and these stay: "
+        "A GraphDef has no place for the values of variables, and these stay: "
         f"{first_few(names)}. Write a SavedModel (a name without a suffix) or a .meta instead."
     )

@@ -6,8 +6,8 @@ That pays only under XLA, where a step costs as much as the weights that it read
 from graphwright.analysis.calls import callers
 from graphwright.analysis.inference import is_invariant
 from graphwright.controlflow.counting import Loop
+from graphwright.controlflow.trimming import needed_across_steps
 from graphwright.ir import Effect, Node, Value
-from graphwright.ir.traversal import reachable
 from graphwright.ops import Builder
 from graphwright.recurrent.affine import products_of
 from graphwright.recurrent.matrices import rows, width
@@ -21,23 +21,12 @@ def unstack_cells(loop: Loop) -> bool:
         return False
     for product in loop.body.find(["MatMul"]):
         for value in products_of(loop, product.output):
-            lower = _needs(loop, [value.node])
+            lower = needed_across_steps(loop.body, [value.node])
             sequence = _sequence_shaped_like(loop, value, lower)
             if product not in lower and sequence and _is_a_stage(loop, value, lower):
                 _run_first(loop, value, lower, sequence)
                 return True
     return False
-
-
-def _needs(loop: Loop, roots: list[Node], without: Node | None = None) -> dict[Node, None]:
-    """What these nodes need, in this step and in the earlier ones."""
-    result_of = dict(zip(loop.body.params, loop.body.results))
-
-    def sources(node: Node) -> list[Node]:
-        before = [result_of[node]] if node in result_of else node.predecessors()
-        return [other for other in before if other is not without]
-
-    return reachable(roots, sources)
 
 
 def _states(loop: Loop, nodes: dict[Node, None]) -> list[int]:
@@ -62,14 +51,16 @@ def _is_a_stage(loop: Loop, value: Value, lower: dict[Node, None]) -> bool:
     """Whether the rest of the loop sees nothing of the lower cells but this value."""
     states = _states(loop, lower)
     others = [result for index, result in enumerate(loop.body.results) if index not in states]
-    is_sealed_off = not set(states) & set(_states(loop, _needs(loop, others, value.node)))
+    is_sealed_off = not set(states) & set(
+        _states(loop, needed_across_steps(loop.body, others, value.node))
+    )
     return bool(states) and len(value.node.outputs) == 1 and is_sealed_off
 
 
 def _run_first(loop: Loop, value: Value, lower: dict[Node, None], sequence: Value) -> None:
     """Record the value in a copy of the loop. Trimming then leaves each loop its own cells."""
     b, node, body = loop.outer, loop.node, loop.body
-    counter = next(i for i, param in enumerate(body.param_values) if loop.counts(param))
+    counter = loop.counters[0]
     [steps, batch, _] = b.Unpack(b.Shape(sequence), num=3)
     element, kind = b.Pack([batch, width(value)]), {"element_dtype": value.dtype}
 

@@ -56,12 +56,13 @@ class Engine:
             if node in graph.touched or (self._may_merge(node) and self._expressions.twin(node)):
                 self._push(node)
         self._requeue()
-        edits = None
-        while self._queue and edits != graph.module.journal.edits:
+        while self._queue:
             edits = graph.module.journal.edits
             self._drain(must_stop)
+            if graph.module.journal.edits == edits:
+                break
             # An edit anywhere upstream can make a control edge redundant.
-            for node in graph.nodes.values() if edits != graph.module.journal.edits else ():
+            for node in graph.nodes.values():
                 if node.controls:
                     self._push(node)
 

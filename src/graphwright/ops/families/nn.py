@@ -20,7 +20,7 @@ def _channel_axis(node: Node, rank: int) -> int:
     return 1 if layout.startswith("NC") else rank - 1
 
 
-def spatial_axes(node: Node, rank: int) -> list[int]:
+def _spatial_axes(node: Node, rank: int) -> list[int]:
     return [axis for axis in range(1, rank) if axis != _channel_axis(node, rank)]
 
 
@@ -50,7 +50,7 @@ def _convolution_shape(rank: int, depthwise: bool = False) -> Callable[..., Part
     def shape(node: Node, x: Value, filters: Value, *fused: Value) -> PartialShape:
         sizes = with_rank(x, rank)
         *windows, inputs, outputs = with_rank(filters, rank)
-        for axis, window in zip(spatial_axes(node, rank), windows):
+        for axis, window in zip(_spatial_axes(node, rank), windows):
             sizes[axis] = _window_count(node, axis, sizes[axis], window, node["strides"][axis])
         channel = _channel_axis(node, rank)
         if depthwise:
@@ -64,7 +64,7 @@ def _convolution_shape(rank: int, depthwise: bool = False) -> Callable[..., Part
 def _pooled(node: Node, x: Value, windows: Sequence[int], strides: Sequence[int]) -> Sizes:
     sizes = with_rank(x, len(windows))
     for axis, (window, stride) in enumerate(zip(windows, strides, strict=True)):
-        if axis in spatial_axes(node, len(sizes)):
+        if axis in _spatial_axes(node, len(sizes)):
             sizes[axis] = _window_count(node, axis, sizes[axis], window, stride)
         elif window != 1 or stride != 1:
             sizes[axis] = None
@@ -99,7 +99,7 @@ def _conv_input_shape(node: Node, sizes: Value, filters: Value, gradient: Value)
         return _shape_given_by(0, 4)(node, sizes)
     shape: Sizes = [with_rank(gradient, 4)[0], None, None, None]
     if sizes.shape == (2,):  # only the height and the width are given
-        for axis, size in zip(spatial_axes(node, 4), _shape_given_by(0, 2)(node, sizes) or ()):
+        for axis, size in zip(_spatial_axes(node, 4), _shape_given_by(0, 2)(node, sizes) or ()):
             shape[axis] = size
     return shape
 
